@@ -6,6 +6,8 @@ from typing import Any
 from keras_bert import files
 from keras_bert.errors import InputError
 
+MIN_SEQ_LENGTH = 3  # [CLS], one token and [SEP].
+
 # Name: (blocks, hidden size). Each has heads of 64 and a feed-forward layer four times as wide.
 PRESETS = {
     "tiny": (2, 128),
@@ -101,6 +103,13 @@ class BertConfig:
         activation = values.get("hidden_act", "gelu")
         activation = _FROM_HUB_ACTIVATION.get(activation, activation)
         return cls.from_dict(values | {"hidden_act": activation, "causal": values.get("is_decoder", False)})
+
+    def check_seq_length(self, max_seq_length: int) -> None:
+        if not MIN_SEQ_LENGTH <= max_seq_length <= self.max_position_embeddings:
+            raise InputError(
+                f"max_seq_length is {max_seq_length}, but this model reads from {MIN_SEQ_LENGTH} "
+                f"to {self.max_position_embeddings} tokens."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         return dataclasses.asdict(self)

@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from absl import flags
 from absl.flags import FlagValues
 
-from keras_bert.config import PRESETS
+from keras_bert.config import MIN_SEQ_LENGTH, PRESETS
 from keras_bert.corpus.readers import FORMATS, Corpus
 from keras_bert.errors import InputError
-from keras_bert.tasks.labels import TASK_TYPES
+from keras_bert.tasks.label_space import KINDS
 from keras_bert.training.precision import DTYPES
 from keras_bert.training.strategy import STRATEGIES, create_strategy
 from keras_bert.workflows.fine_tuning import FineTuning
@@ -95,7 +95,7 @@ def source(f: Flags, required: bool = False) -> None:
 
 
 def max_seq_length(f: Flags, default: int | None = None) -> None:
-    f.whole("max_seq_length", "The most tokens in one input, with [CLS] and [SEP].", default, 4)
+    f.whole("max_seq_length", "The most tokens in one input, with [CLS] and [SEP].", default, MIN_SEQ_LENGTH)
 
 
 def dtype(f: Flags) -> None:
@@ -131,7 +131,7 @@ def columns(f: Flags) -> None:
     f.text("text_column", "The column of the text. Guessed where obvious.")
     f.text("text_b_column", "The column of a pair's second text.")
     f.text("label_column", "The column of the label, or several columns of 0 and 1 separated by commas.")
-    f.choice("task_type", "Guessed from the labels by default.", TASK_TYPES)
+    f.choice("task_type", "Guessed from the labels by default.", KINDS)
 
 
 def tag_column(f: Flags) -> None:

@@ -21,6 +21,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert import files
+from keras_bert.config import MIN_SEQ_LENGTH
 from keras_bert.corpus import records
 from keras_bert.corpus.chunks import Chunk, Group, TokenizedText, read_chunks
 from keras_bert.corpus.manifest import HELD_OUT, TRAIN
@@ -53,7 +54,7 @@ class RecordOptions:
 
     def __post_init__(self) -> None:
         for name, low, high in (
-            ("max_seq_length", 5, 1 << 16),
+            ("max_seq_length", MIN_SEQ_LENGTH + 2, 1 << 16),  # Room for a second segment and its [SEP].
             ("max_predictions_per_seq", 1, 1 << 16),
             ("dupe_factor", 1, 10_000),
             ("short_seq_prob", 0, 1),

@@ -1,6 +1,6 @@
 """Where the tokens of a batch are.
 
-Between layers a batch is a flat list of tokens, [tokens, hidden]. Only attention needs rows. `PackedLayout` leaves
+Between layers a batch is a flat list of tokens, [tokens, hidden]. Only attention needs rows. `UnpaddedLayout` leaves
 padding out of the list, so dense layers never see it. `PaddedLayout` keeps it in, for XLA and TPUs, which need static
 shapes. The layers do not know which one they have, and the results are equal.
 """
@@ -21,7 +21,7 @@ def shape_of(tensor: tf.Tensor) -> list[int | tf.Tensor]:
 
 
 def make_layout(mask: tf.Tensor, num_heads: int, causal: bool, training: bool) -> "PaddedLayout":
-    return PaddedLayout(mask, num_heads, causal) if in_xla() else PackedLayout(mask, num_heads, causal, training)
+    return PaddedLayout(mask, num_heads, causal) if in_xla() else UnpaddedLayout(mask, num_heads, causal, training)
 
 
 class PaddedLayout:
@@ -71,7 +71,7 @@ class PaddedLayout:
         return tf.pad(maps, [[0, 0], [0, 0], extra, extra]) * tf.cast(self.real, maps.dtype)[:, None, :, None]
 
 
-class PackedLayout(PaddedLayout):
+class UnpaddedLayout(PaddedLayout):
     """Only real positions are tokens, and attention's rows are only as wide as the longest."""
 
     def __init__(self, mask: tf.Tensor, num_heads: int, causal: bool, training: bool) -> None:

@@ -6,36 +6,12 @@ from typing import Any, NamedTuple
 
 from keras_bert import files
 from keras_bert.errors import InputError
-from keras_bert.tasks.labels import CLASSES, label_name, read_labels
+from keras_bert.tasks.fields import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
+from keras_bert.tasks.label_cells import label_name, read_labels
+from keras_bert.tasks.label_space import CLASSES
 from keras_bert.tasks.tables import Table, plain, read_table
 
 logger = logging.getLogger(__name__)
-
-_PAIR_NAMES = [
-    ("text_a", "text_b"),
-    ("text", "text_b"),
-    ("text", "text_pair"),
-    ("text1", "text2"),
-    ("sentence1", "sentence2"),
-    ("sentence_a", "sentence_b"),
-    ("question1", "question2"),
-    ("premise", "hypothesis"),
-    ("question", "sentence"),
-]
-_TEXT_NAMES = ("text", "sentence", "review", "comment", "content", "body", "message", "tweet", "document", "question")
-_LABEL_NAMES = (
-    "label",
-    "labels",
-    "gold_label",
-    "class",
-    "category",
-    "target",
-    "sentiment",
-    "intent",
-    "topic",
-    "score",
-    "rating",
-)
 
 
 class Examples(NamedTuple):
@@ -70,7 +46,7 @@ def read_examples(path: files.StrPath, columns: Columns | None = None, labelled:
     """Reads a CSV, TSV or JSON Lines file. Unless `labelled`, any labels in it are passed over."""
     columns = columns or Columns()
     given = [name for name in (columns.text_column, columns.text_b_column, columns.label_column) if name]
-    table = read_table(path, [*given, *_TEXT_NAMES, *_LABEL_NAMES, *(name for pair in _PAIR_NAMES for name in pair)])
+    table = read_table(path, [*given, *TEXT_NAMES, *LABEL_NAMES, *(name for pair in PAIR_NAMES for name in pair)])
     text_names = _text_columns(table, columns)
     label_names = _label_columns(table, columns, text_names) if labelled else []
     texts = tuple([_text(value, table, row) for row, value in enumerate(table.columns[name])] for name in text_names)
@@ -96,10 +72,10 @@ def _text_columns(table: Table, columns: Columns) -> list[str]:
     second = [_named(table, columns.text_b_column, "text_b_column")] if columns.text_b_column else []
     if columns.text_column:
         return [_named(table, columns.text_column, "text_column"), *second]
-    for pair in _PAIR_NAMES:
+    for pair in PAIR_NAMES:
         if all(found := [table.find(name) or "" for name in pair]) and second in ([], found[1:]):
             return found
-    known = [name for name in map(table.find, _TEXT_NAMES) if name and name not in second]
+    known = [name for name in map(table.find, TEXT_NAMES) if name and name not in second]
     wordy = [
         name
         for name, cells in table.columns.items()
@@ -119,7 +95,7 @@ def _label_columns(table: Table, columns: Columns, text_names: list[str]) -> lis
     if columns.label_column:
         names = [columns.label_column] if table.find(columns.label_column) else files.split_list(columns.label_column)
         return [_named(table, name, "label_column") for name in names]
-    known = [name for name in map(table.find, _LABEL_NAMES) if name and name not in text_names]
+    known = [name for name in map(table.find, LABEL_NAMES) if name and name not in text_names]
     if len(known) > 1 and plain(known[0]) not in ("label", "labels"):
         raise InputError(f"{table.path}: the label may be any of {', '.join(known)}. Name one with --label_column.")
     others = [

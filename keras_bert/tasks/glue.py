@@ -10,7 +10,7 @@ from keras_bert import files
 from keras_bert.corpus.readers import tfds_builder
 from keras_bert.errors import InputError
 from keras_bert.tasks.examples import Examples
-from keras_bert.tasks.labels import CLASSES, REGRESSION
+from keras_bert.tasks.label_space import CLASSES, REGRESSION
 from keras_bert.tasks.tables import plain
 
 logger = logging.getLogger(__name__)

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert import files
+from keras_bert.config import MIN_SEQ_LENGTH
 from keras_bert.errors import InputError
 from keras_bert.text import packing
 from keras_bert.text.strings import to_strings
@@ -30,11 +31,12 @@ class BertPreprocessor(keras.layers.Layer):
         self, tokenizer: BertTokenizer, max_seq_length: int = 128, pad_to_longest: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        if max_seq_length < 3:
-            raise InputError(f"max_seq_length must be at least 3, but is {max_seq_length}.")
+        if max_seq_length < MIN_SEQ_LENGTH:
+            raise InputError(f"max_seq_length must be at least {MIN_SEQ_LENGTH}, but is {max_seq_length}.")
         self.tokenizer = tokenizer
         self.max_seq_length = max_seq_length
         self.pad_to_longest = pad_to_longest
+        self.supports_jit = False  # Strings cannot enter XLA, which Keras turns on for a GPU.
         self.built = True
 
     @classmethod

@@ -12,7 +12,7 @@ from keras_bert.models import naming
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.tasks import metrics
 from keras_bert.tasks.examples import Examples
-from keras_bert.tasks.labels import CLASSES, MULTI_LABEL, REGRESSION, label_key
+from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, label_key
 from keras_bert.text.strings import to_python
 from keras_bert.workflows import fine_tuning
 from keras_bert.workflows.fine_tuning import FineTuning, Results

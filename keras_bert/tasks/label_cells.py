@@ -3,14 +3,12 @@
 import math
 import re
 import statistics
-import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_bert.errors import InputError
+from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, label_key
 from keras_bert.tasks.tables import Table
-
-CLASSES, MULTI_LABEL, REGRESSION = TASK_TYPES = ("classification", "multi_label", "regression")
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
@@ -40,11 +38,6 @@ def label_name(value: Any) -> str:
     """A label as text. Spreadsheets write 1 as 1.0 or 1,0."""
     text = "" if value is None or (isinstance(value, float) and math.isnan(value)) else " ".join(str(value).split())
     return text.lower() if text.lower() in ("true", "false") else re.sub(r"^\+?(-?\d+)([.,]0{1,2})?$", r"\1", text)
-
-
-def label_key(name: str) -> str:
-    """Labels that differ only in letter case, width or a final full stop are one label."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name
 
 
 def _flag(value: Any, table: Table, row: int) -> bool:
