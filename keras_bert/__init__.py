@@ -9,10 +9,14 @@ from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.multiple_choice import BertMultipleChoice
 from keras_bert.models.pretrainer import BertPretrainer
 from keras_bert.models.question_answerer import BertQuestionAnswerer
+from keras_bert.models.signatures import ExportOptions, Signature
 from keras_bert.models.tagger import BertTagger
+from keras_bert.models.task import BertTask
 from keras_bert.serving.export import export_saved_model, next_version
+from keras_bert.tasks.label_space import LabelSpace
 from keras_bert.text.preprocessor import BertPreprocessor
 from keras_bert.text.tokenizer import BertTokenizer
+from keras_bert.training.objectives import Objective
 from keras_bert.training.optimizer import create_optimizer
 
 __version__ = "0.1.0"
@@ -26,9 +30,14 @@ __all__ = [
     "BertPretrainer",
     "BertQuestionAnswerer",
     "BertTagger",
+    "BertTask",
     "BertTokenizer",
+    "ExportOptions",
     "InputError",
+    "LabelSpace",
     "MaskingRule",
+    "Objective",
+    "Signature",
     "create_optimizer",
     "export_saved_model",
     "next_version",

@@ -2,7 +2,12 @@
 
 
 class InputError(ValueError):
-    """A file, flag or argument cannot be used. The message names it and says what to do."""
+    """A file, flag or argument cannot be used. The message names it and says what to do.
+
+    >>> kb.BertConfig(hidden_size=100)
+    Traceback (most recent call last):
+    keras_bert.errors.InputError: hidden_size (100) must be a multiple of num_attention_heads (12).
+    """
 
 
 class OutputExistsError(InputError):

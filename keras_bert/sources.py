@@ -11,7 +11,7 @@ from keras_bert.config import BertConfig
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.files import gfile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 VOCAB = "vocab.txt"

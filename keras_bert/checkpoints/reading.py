@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import os
 import tempfile
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 import tensorflow as tf
 
 from keras_bert import files
-from keras_bert.checkpoints.names import HEAD_PREFIXES, Slot, canonical_name
+from keras_bert.checkpoints.slots import Role, Slot
+from keras_bert.checkpoints.spellings import canonical_name
 from keras_bert.errors import InputError
 from keras_bert.sources import Source
 
@@ -20,6 +21,40 @@ from keras_bert.sources import Source
 class StoredTensor(NamedTuple):
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredModel:
+    """What a source holds: all of its `config.json`, and its tensors by canonical name."""
+
+    name: str
+    config: dict[str, Any]
+    tensors: dict[str, StoredTensor]
+
+    @classmethod
+    def open(cls, source: Source) -> "StoredModel":
+        return cls(source.name, source.hub_config(), open_tensors(source))
+
+    @property
+    def architectures(self) -> list[str]:
+        return list(self.config.get("architectures") or [])
+
+    @property
+    def is_ours(self) -> bool:
+        return "keras_bert" in self.config
+
+    @property
+    def format_version(self) -> int:
+        return int(self.config.get("keras_bert", {}).get("format_version", 1))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.config.get("keras_bert", {}).items() if name != "format_version"}
+
+    def renamed(self, names: Mapping[str, str | None]) -> "StoredModel":
+        """With other names for some tensors. None leaves one out."""
+        tensors = {new: tensor for name, tensor in self.tensors.items() if (new := names.get(name, name))}
+        return dataclasses.replace(self, tensors=tensors)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +75,9 @@ class LoadReport:
 
 def _layers(names: Sequence[str]) -> str:
     def layer(name: str) -> str:
-        return ".".join(name.split(".")[:-1][: 3 if name.startswith("encoder.") else 2]) or name
+        depth = 3 if name.startswith("encoder.") else 2
+        scopes = name.split(".")[:-1]
+        return ".".join(scopes[:depth]) or name
 
     return ", ".join(dict.fromkeys(map(layer, names))) or "none"
 
@@ -93,9 +130,9 @@ def load_slots(slots: Sequence[Slot], tensors: dict[str, StoredTensor], source: 
     new: list[str] = []
     for slot in slots:
         missing = [name for name in slot.names if name not in tensors]
-        if missing and slot.required:
+        if missing and slot.role is Role.ENCODER:
             raise InputError(f"{source} lacks the encoder tensor {missing[0]}.")
-        if missing or (not load_head and slot.names[0].startswith(HEAD_PREFIXES)):
+        if missing or (slot.role is Role.HEAD and not load_head):
             new += slot.names
             continue
         for name in slot.names:
@@ -105,7 +142,8 @@ def load_slots(slots: Sequence[Slot], tensors: dict[str, StoredTensor], source: 
                     f"but the configuration needs {list(slot.stored_shape)}."
                 )
         # The raw op takes the arrays as they are. `tf.convert_to_tensor` would copy each one first.
-        value = tf.concat([tf.raw_ops.Identity(input=tensors[name].read()) for name in slot.names], 0)
+        parts = [tf.raw_ops.Identity(input=tensors[name].read()) for name in slot.names]
+        value = tf.concat(parts, 0) if len(parts) > 1 else parts[0]
         slot.variable.assign(tf.cast(tf.transpose(value) if slot.transposed else value, slot.variable.dtype))
         loaded += slot.names
     return LoadReport(source, tuple(loaded), tuple(new), tuple(sorted(set(tensors) - set(loaded))))

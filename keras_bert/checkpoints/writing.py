@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from keras_bert import files, sources
-from keras_bert.checkpoints.names import HEAD_PREFIXES, Slot
+from keras_bert.checkpoints.slots import Role, Slot
 from keras_bert.errors import OutputExistsError
 from keras_bert.text.vocabulary import Vocabulary
 
@@ -17,9 +17,10 @@ def slot_values(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
     """The variables as float32 arrays, by canonical name and in the stored shapes."""
     values = {}
     for slot in slots:
-        parts = np.split(slot.variable.numpy().astype(np.float32, copy=False), len(slot.names), axis=-1)
+        value = slot.value().numpy().astype(np.float32, copy=False)
+        parts = np.split(value, len(slot.names), axis=-1) if len(slot.names) > 1 else [value]
         for name, part in zip(slot.names, parts, strict=True):
-            values[name] = np.ascontiguousarray(part.T if slot.transposed else part)
+            values[name] = np.asarray(part.T if slot.transposed else part, order="C")
     return values
 
 
@@ -38,11 +39,12 @@ def refuse_other_vocabulary(folder: files.StrPath, vocabulary: Vocabulary) -> No
 
 
 def write_folder(
-    folder: files.StrPath, values: dict[str, np.ndarray], config: dict[str, Any], vocabulary: Vocabulary | None
+    folder: files.StrPath, slots: Sequence[Slot], config: dict[str, Any], vocabulary: Vocabulary | None
 ) -> None:
     """Writes each file atomically and the weights last, since a folder counts as a model once it has them."""
-    prefix = "" if config["architectures"] == ["BertModel"] else "bert."
-    named = {name if name.startswith(HEAD_PREFIXES) else prefix + name: value for name, value in values.items()}
+    head = {name for slot in slots if slot.role is Role.HEAD for name in slot.names}
+    prefix = "bert." if head else ""
+    named = {name if name in head else prefix + name: value for name, value in slot_values(slots).items()}
     with files.atomic_open(os.path.join(folder, sources.WEIGHTS), "wb") as weights:
         weights.write(safetensors.numpy.save(named, metadata={"format": "pt"}))
         files.write_json(os.path.join(folder, sources.CONFIG), config)

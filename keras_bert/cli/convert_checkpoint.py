@@ -1,8 +1,8 @@
 """Turn a TF1 checkpoint or any other source into a model folder. It can add positions, or a corpus's words."""
 
 from keras_bert.cli import flags
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.workflows.conversion import convert_checkpoint
-from keras_bert.workflows.workspace import ModelSpec
 
 
 def define(f: flags.Flags) -> None:

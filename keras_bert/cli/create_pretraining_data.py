@@ -5,9 +5,9 @@ from keras_bert.corpus.masking import MaskingRule
 from keras_bert.corpus.runners import BeamRunner, LocalRunner, Runner
 from keras_bert.corpus.stages import RecordOptions
 from keras_bert.errors import InputError
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.workflows.data_prep import create_pretraining_data
-from keras_bert.workflows.workspace import ModelSpec
 
 
 def define(f: flags.Flags) -> None:

@@ -8,11 +8,11 @@ from keras_bert.errors import InputError
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.loading import model_class
 from keras_bert.models.tagger import BertTagger
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.tasks import glue
 from keras_bert.tasks.conll import TaggedText, read_conll
 from keras_bert.tasks.examples import Columns, Examples, read_examples
 from keras_bert.workflows.distillation import Data, Lesson, Model, distill
-from keras_bert.workflows.workspace import ModelSpec
 
 
 def define(f: flags.Flags) -> None:
@@ -59,6 +59,7 @@ def run(f: flags.Flags) -> None:
     if not f.train_file and not f.unlabelled_file:
         raise InputError("Give --train_file, --unlabelled_file or both.")
     teacher = job.workspace.build(ModelSpec(f.teacher), cls, training=False)
+    assert isinstance(teacher, BertClassifier | BertTagger)
     named = (f.train_file, True), (f.unlabelled_file, False)
     data = [read(f, teacher, path, labelled) for path, labelled in named if path]
     dev = read(f, teacher, f.eval_file, True) if f.eval_file else None

@@ -5,10 +5,12 @@ import pathlib
 
 from keras_bert.cli import flags
 from keras_bert.models.loading import model_class
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.serving.export import DEFAULT_TEXT_TOKENS, export_saved_model, next_version
-from keras_bert.workflows.workspace import ModelSpec
 
 logger = logging.getLogger(__name__)
+
+_SETTING_FLAGS = {"text_pairs": "text_pairs", "null_score_diff_threshold": "null_threshold"}
 
 
 def define(f: flags.Flags) -> None:
@@ -25,7 +27,12 @@ def run(f: flags.Flags) -> None:
     if pathlib.PurePath(f.export_dir).name.isdecimal():
         logger.warning("--export_dir is the base folder, so the version will be made inside %s.", f.export_dir)
     cls = model_class(f.init_checkpoint)
-    settings = {"text_pairs": f.text_pairs, "null_threshold": f.null_score_diff_threshold}
-    model = f.fill(ModelSpec).build(cls, **{name: value for name, value in settings.items() if name in cls.SETTINGS})
+    settings = {}
+    for flag, name in _SETTING_FLAGS.items():
+        if name in cls.setting_names():
+            settings[name] = getattr(f, flag)
+        elif f.given(flag):
+            logger.warning("--%s is ignored: a %s has no such setting.", flag, cls.__name__)
+    model = f.fill(ModelSpec).build(cls, **settings)
     path = export_saved_model(model, next_version(f.export_dir), f.max_seq_length, f.dtype, f.max_text_tokens)
     print(f"Exported a {cls.__name__} to {path}.")

@@ -10,12 +10,13 @@ from absl.flags import FlagValues
 from keras_bert.config import MIN_SEQ_LENGTH, PRESETS
 from keras_bert.corpus.readers import FORMATS, Corpus
 from keras_bert.errors import InputError
+from keras_bert.runs.loop import TrainingOptions
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks.label_space import KINDS
 from keras_bert.training.precision import DTYPES
 from keras_bert.training.strategy import STRATEGIES, create_strategy
 from keras_bert.workflows.fine_tuning import FineTuning
-from keras_bert.workflows.training import TrainingOptions
-from keras_bert.workflows.workspace import ModelSpec, Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -190,6 +191,7 @@ def fine_tuning(f: Flags, *names: str) -> None:
 
 def epochs(f: Flags) -> None:
     f.real("num_train_epochs", "Passes over the training examples.", 3.0, low=1e-9)
+    f.whole("lora_rank", "Train adapters of this rank and the head, in place of the encoder. 0 trains it all.", 0, 0)
     f.real("warmup_proportion", "The share of the steps in which the rate rises.", 0.1, high=1)
 
 

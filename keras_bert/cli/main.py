@@ -12,7 +12,7 @@ import keras_bert
 from keras_bert.cli import console
 from keras_bert.cli.flags import Flags
 from keras_bert.errors import InputError
-from keras_bert.training.callbacks import TerminatedError
+from keras_bert.runs.callbacks import TerminatedError
 
 COMMANDS = (
     "quickstart",

@@ -2,10 +2,10 @@
 
 from keras_bert.cli import flags
 from keras_bert.models.encoder import BertEncoder
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.tasks.conll import read_conll
 from keras_bert.training.precision import policy_for
 from keras_bert.workflows.probing import probe_layers
-from keras_bert.workflows.workspace import ModelSpec
 
 
 def define(f: flags.Flags) -> None:

@@ -2,8 +2,9 @@
 
 from keras_bert.cli import flags
 from keras_bert.config import PRESETS
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
 from keras_bert.workflows.quickstart import quickstart
-from keras_bert.workflows.workspace import ModelSpec, Workspace
 
 
 def define(f: flags.Flags) -> None:

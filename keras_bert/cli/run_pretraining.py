@@ -4,8 +4,8 @@ import dataclasses
 
 from keras_bert.cli import console, flags
 from keras_bert.corpus.masking import MaskingRule
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
-from keras_bert.workflows.workspace import ModelSpec
 
 
 def define(f: flags.Flags) -> None:

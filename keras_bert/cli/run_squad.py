@@ -8,8 +8,8 @@ def define(f: flags.Flags) -> None:
     flags.fine_tuning(f, "train", "predict")
     flags.doc_stride(f)
     f.whole("max_query_length", "The most tokens of a question: 64, or less if max_seq_length is short.")
-    f.whole("n_best_size", "Candidates for each question in nbest_predictions.json.", 20, high=1000)
-    f.whole("max_answer_length", "The most tokens in an answer.", 30, high=4096)
+    f.whole("n_best_size", "Candidates for each question in nbest_predictions.json: 20, or the model's.", high=1000)
+    f.whole("max_answer_length", "The most tokens in an answer: 30, or the model's.", high=4096)
     f.switch("version_2_with_negative", "Some questions have no answer.")
     f.real(
         "null_score_diff_threshold", 'By how much "no answer" must beat the best span: 0, or the model\'s.', low=None

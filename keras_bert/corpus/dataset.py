@@ -189,6 +189,10 @@ def pretraining_dataset(
 ) -> tf.data.Dataset:
     """Batches of records as dicts, keyed by the original's feature names, for `BertPretrainer.fit`.
 
+    >>> batch = next(iter(pretraining_dataset(f"{shards}/train@6", batch_size=8)))
+    >>> batch["input_ids"].shape.as_list()
+    [8, 24]
+
     Args:
         input_file: Globs, folders or `name@N`, as a list or separated by commas.
         batch_size: Over all replicas.

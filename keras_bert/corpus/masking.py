@@ -10,7 +10,11 @@ from keras_bert.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 
 @dataclasses.dataclass(frozen=True)
 class MaskingRule:
-    """15% of tokens are predicted. Of those, 80% are shown as [MASK], 10% as a random token and 10% unchanged."""
+    """15% of tokens are predicted. Of those, 80% are shown as [MASK], 10% as a random token and 10% unchanged.
+
+    >>> MaskingRule(masked_lm_prob=0.3).mask_share
+    0.8
+    """
 
     masked_lm_prob: float = 0.15
     do_whole_word_mask: bool = False

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from keras_bert.layers.gradients import gradients_owned_by_graph
+
 _Gradient = Callable[[tf.Tensor], tf.Tensor]
 _OUTER, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -14,11 +16,12 @@ def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
 
     Training needs that product, so nothing is folded, and derivatives written by hand make fewer passes over memory.
     """
-    if name == "gelu":
-        return _tanh_gelu(x) if training else tf.nn.gelu(x, approximate=True)
-    if name == "gelu_erf":
-        return _erf_gelu(x) if training else tf.nn.gelu(x)
-    return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](x)
+    if name not in ("gelu", "gelu_erf"):
+        return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](x)
+    if not training:
+        return tf.nn.gelu(x, approximate=name == "gelu")
+    with gradients_owned_by_graph():
+        return _tanh_gelu(x) if name == "gelu" else _erf_gelu(x)
 
 
 @tf.custom_gradient

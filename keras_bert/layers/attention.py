@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert.config import BertConfig
+from keras_bert.layers.dense import Dense
 from keras_bert.layers.dropout import dropout
 from keras_bert.layers.initializers import encoder_initializer
 from keras_bert.layers.layout import PaddedLayout, merge_rows
@@ -17,7 +18,7 @@ class SelfAttention(keras.layers.Layer):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config
-        self.qkv = keras.layers.Dense(
+        self.qkv = Dense(
             3 * config.hidden_size, kernel_initializer=encoder_initializer(config), name="qkv", dtype=self.dtype_policy
         )
 

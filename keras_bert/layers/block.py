@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_bert.config import BertConfig
 from keras_bert.layers.activations import activate
 from keras_bert.layers.attention import SelfAttention
+from keras_bert.layers.dense import Dense
 from keras_bert.layers.dropout import branch, dropout
 from keras_bert.layers.initializers import encoder_initializer
 from keras_bert.layers.layout import PaddedLayout
@@ -22,8 +23,8 @@ class TransformerBlock(keras.layers.Layer):
         self.config = config
         policy = self.dtype_policy
 
-        def dense(name: str, units: int) -> keras.layers.Dense:
-            return keras.layers.Dense(units, kernel_initializer=encoder_initializer(config), name=name, dtype=policy)
+        def dense(name: str, units: int) -> Dense:
+            return Dense(units, kernel_initializer=encoder_initializer(config), name=name, dtype=policy)
 
         self.attention = SelfAttention(config, name="attention", dtype=policy)
         self.attention_output = dense("attention_output", config.hidden_size)

@@ -36,8 +36,8 @@ class MaskedLMHead(keras.layers.Layer):
         self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias")
 
     def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, training: bool = False) -> tf.Tensor:
-        """[batch, positions, hidden] to float32 [batch, positions, vocabulary]."""
-        batch, positions, hidden = shape_of(states)
+        """[..., hidden] to float32 [..., vocabulary]."""
+        *leading, hidden = shape_of(states)
         x = self.norm(activate(self.config.hidden_act, self.transform(tf.reshape(states, [-1, hidden])), training))
         logits = tf.nn.bias_add(tf.matmul(x, word_embeddings, transpose_b=True), self.bias)
-        return tf.reshape(tf.cast(logits, tf.float32), [batch, positions, self.config.vocab_size])
+        return tf.reshape(tf.cast(logits, tf.float32), [*leading, self.config.vocab_size])

@@ -7,6 +7,8 @@ shapes. The layers do not know which one they have, and the results are equal.
 
 import tensorflow as tf
 
+from keras_bert.layers.gradients import gradients_owned_by_graph
+
 MASKED = -10000.0  # Added to a score, this makes its probability exactly 0, and it fits float16.
 
 
@@ -105,7 +107,10 @@ class UnpaddedLayout(PaddedLayout):
             """Padding gets no gradient, so the way back is a gather too, and far cheaper than the usual scatter."""
             return tf.reshape(tf.concat([self.merge_heads(part) for part in parts], 1), tf.shape(units))
 
-        return tf.custom_gradient(lambda units: (split(units), gradient))(units) if self._training else split(units)
+        if not self._training:
+            return split(units)
+        with gradients_owned_by_graph():
+            return tf.custom_gradient(lambda units: (split(units), gradient))(units)
 
     def merge_heads(self, context: tf.Tensor) -> tf.Tensor:
         size = context.shape[-1]

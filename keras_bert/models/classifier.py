@@ -1,32 +1,47 @@
 """Classification and regression, of single texts and of pairs."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.checkpoints.names import Slot, dense_slots
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
-from keras_bert.layers.dropout import dropout
-from keras_bert.layers.heads import output_layer
-from keras_bert.models import naming
-from keras_bert.models.base import BertModel, Rows
-from keras_bert.models.pooling import pool_each
-from keras_bert.models.pretrained import Tensors
+from keras_bert.models.encoder import BertEncoder
+from keras_bert.models.feeding import ids
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.feeding.encoding import Texts
+from keras_bert.models.feeding.feeder import Feeder
+from keras_bert.models.labelled import LabelledTask
+from keras_bert.models.pretrained import Claim, Settings
+from keras_bert.models.signatures import ExportOptions, Signature
+from keras_bert.models.task import TaskOptions
+from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.text import windows
 from keras_bert.text.packing import Inputs, Segment
-from keras_bert.text.preprocessor import is_truncated, pack_texts, to_segments
-from keras_bert.text.strings import to_python
-from keras_bert.training.objectives import Objective, Targets, cross_entropy
+from keras_bert.text.preprocessor import is_pair
+from keras_bert.training.objectives import Objective
 
-_MULTI_LABEL = "multi_label_classification"
+_PROBLEM_TYPES = {
+    CLASSES: "single_label_classification",
+    MULTI_LABEL: "multi_label_classification",
+    REGRESSION: "regression",
+}
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
-class BertClassifier(BertModel):
-    """One output layer on the pooled output. Labels are class ids or names, scores, or for `multi_label` 0/1 rows.
+class BertClassifier(LabelledTask):
+    """One output layer on the pooled output. Labels are ids, names, rows of probabilities, or scores.
+
+    >>> model = BertClassifier(config, label_names=["bad", "good"], tokenizer=tokenizer)
+    >>> model.compile()
+    >>> history = model.fit(["a good film", "a bad film"], ["good", "bad"], verbose=0)
+    >>> [(first, p), (second, q)] = model.classify(["a film"], top_k=2)[0]
+    >>> sorted([first, second]), round(p + q, 3)
+    (['bad', 'good'], 1.0)
 
     Args:
         config: A `BertConfig` or a `BertEncoder`.
@@ -36,122 +51,94 @@ class BertClassifier(BertModel):
         text_pairs: Whether the model reads pairs, which its export then expects. `fit` sets it.
         max_windows: Above 1, a long text is read as up to so many overlapping windows, pooled into one prediction.
             Of a pair, the second text slides.
-        **kwargs: `tokenizer`, `max_seq_length`, `recompute`, `dtype`.
     """
 
     ARCHITECTURE = "BertForSequenceClassification"
-    SETTINGS = (*BertModel.SETTINGS, "label_names", "multi_label", "text_pairs", "max_windows")
+    OTHER_TENSOR_NAMES = {"output_weights": "classifier.weight", "output_bias": "classifier.bias"}  # noqa: RUF012
+    HEAD_NAME = "classifier"
 
     def __init__(
         self,
-        config: Any,
+        config: BertConfig | BertEncoder,
         num_labels: int | None = None,
         label_names: Sequence[str] | None = None,
         multi_label: bool = False,
         text_pairs: bool = False,
         max_windows: int = 1,
-        **kwargs: Any,
+        **kwargs: Unpack[TaskOptions],
     ) -> None:
-        super().__init__(config, **kwargs)
+        super().__init__(config, num_labels, label_names, **kwargs)
         if max_windows < 1:
             raise InputError(f"max_windows must be at least 1, but is {max_windows}.")
-        self.label_names = naming.resolve_names(num_labels, label_names)
-        self.num_labels = len(self.label_names)
-        self.multi_label = multi_label
+        self.labels = self.labels.as_kind(_kind(self.num_labels, multi_label))
         self.text_pairs = text_pairs
         self.max_windows = max_windows
-        self.head = output_layer(self.config, self.num_labels, "classifier")
-        self.build()
+
+    @property
+    def multi_label(self) -> bool:
+        return self.labels.kind == MULTI_LABEL
 
     @property
     def is_regression(self) -> bool:
-        return self.num_labels == 1 and not self.multi_label
+        return self.labels.kind == REGRESSION
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        if inputs["input_word_ids"].shape.rank == 2:
-            pooled = self.encoder.pool(inputs, training)
-        else:
+        pooled = self.encoder.pool(inputs, training)
+        if pooled.shape.rank == 3:
             # The maximum keeps what one window found, however many others found nothing. tanh is above -1.
-            each = pool_each(self.encoder, inputs, training)
-            pooled = tf.reduce_max(tf.where(inputs["input_mask"][..., :1] > 0, each, tf.constant(-1, each.dtype)), 1)
-        return self.head(dropout(pooled, self.config.hidden_dropout_prob, self.encoder.next_seed(training)))
+            is_window = inputs["input_mask"][..., :1] > 0
+            pooled = tf.reduce_max(tf.where(is_window, pooled, tf.constant(-1, pooled.dtype)), 1)
+        return self.head(self.drop(pooled, training))
 
-    def finish(self, logits: tf.Tensor) -> dict[str, tf.Tensor]:
-        """The graph code that `classify` and the export share."""
+    def objectives(self) -> Objective:
+        return Objective(self.labels)
+
+    def adapt_to(self, x: Any, y: Any) -> None:
+        super().adapt_to(x, y)
+        if not ids.has_ids(x):
+            self.text_pairs = is_pair(x) and len(x) == 2
+
+    def classify(
+        self, texts: Any, batch_size: int | None = None, top_k: int | None = None, with_probabilities: bool = False
+    ) -> list[Any]:
+        """Each text's label name, its list of names if `multi_label`, or its score for regression.
+
+        Args:
+            texts: Anything that `predict` takes.
+            batch_size: By default, texts are batched by their token count.
+            top_k: Give a list of the k likeliest labels instead, each as (name, probability).
+            with_probabilities: Give (name, probability) in place of each name.
+        """
+        if top_k is not None and top_k < 1:
+            raise InputError(f"top_k must be at least 1, but is {top_k}.")
+        if self.is_regression and (top_k or with_probabilities):
+            raise InputError("A model with one output gives a score, not labels with probabilities.")
+        results = self.traced(self.finish, tf.constant(self._logits(texts, batch_size)))
         if self.is_regression:
-            return {"logits": logits, "score": logits[:, 0]}
+            return list(results["score"].numpy().tolist())
+
+        names, logits, probabilities = self.label_names, results["logits"].numpy(), results["probabilities"].numpy()
+
+        def labels_at(row: int, columns: np.ndarray) -> list[Any]:
+            if top_k or with_probabilities:
+                return [(names[column], float(probabilities[row, column])) for column in columns]
+            return [names[column] for column in columns]
+
+        if top_k:
+            return [labels_at(row, np.argsort(-each, kind="stable")[:top_k]) for row, each in enumerate(logits)]
         if self.multi_label:
-            chosen = tf.where(logits > 0, tf.constant(self.label_names), "")
-            return {"logits": logits, "probabilities": tf.sigmoid(logits), "label": chosen}
-        best = tf.gather(tf.constant(self.label_names), tf.argmax(logits, 1))
-        return {"logits": logits, "probabilities": tf.nn.softmax(logits), "label": best}
+            return [labels_at(row, np.flatnonzero(each > 0)) for row, each in enumerate(logits)]
+        return [labels_at(row, each.argmax(keepdims=True))[0] for row, each in enumerate(logits)]
 
-    def classify(self, texts: Any, batch_size: int | None = None) -> list[Any]:
-        """Each text's label name, its list of names if `multi_label`, or its score for regression."""
-        results = self.finish(tf.constant(self.predict(texts, batch_size, verbose=0)))
-        values: list[Any] = to_python(results["score" if self.is_regression else "label"])
-        return [[name for name in row if name] for row in values] if self.multi_label else values
+    def _logits(self, texts: Any, batch_size: int | None) -> np.ndarray:
+        if Feeder.is_in_memory(texts) and not ids.has_ids(texts):
+            return np.asarray(self.logits_of(Feeder(self, labelled=False).rows(Data(texts)).x, batch_size))
+        return np.asarray(self.predict(texts, batch_size, verbose=0))
 
-    def make_objectives(self) -> dict[str, Objective]:
-        if self.is_regression:
-            return {"labels": Objective("loss", keras.losses.mean_squared_error)}
-        if self.multi_label:
-            accuracy = keras.metrics.MeanMetricWrapper(_share_right, name="accuracy")
-            return {"labels": Objective("loss", keras.losses.BinaryCrossentropy(from_logits=True).call, [accuracy])}
-        return {"labels": Objective("loss", cross_entropy, [keras.metrics.SparseCategoricalAccuracy(name="accuracy")])}
-
-    def unpack(self, data: Any) -> tuple[Inputs, dict[str, Targets]]:
-        inputs, targets = super().unpack(data)
-        labels, weights = targets["labels"]
-        if self.is_regression or self.multi_label:
-            labels = tf.reshape(tf.cast(labels, tf.float32), [-1, self.num_labels])
-        elif labels.shape[1:] == [1]:
-            labels = labels[:, 0]
-        return inputs, {"labels": Targets(labels, weights)}
-
-    def text_rows(self, x: Any, y: Any, weights: tf.Tensor | None) -> Rows:
-        texts = to_segments(x)
-        if y is None:
-            return (texts,)
-        return texts, tf.constant(self.label_ids(y)), *([] if weights is None else [weights])
-
-    def label_ids(self, labels: Any) -> np.ndarray:
-        """Labels as the loss takes them."""
-        labels = np.asarray(labels) if hasattr(labels, "shape") else list(labels)
-        if self.multi_label and any(isinstance(name, str) for row in labels for name in row):
-            self.label_names = naming.names_for(self.label_names, {name for row in labels for name in row})
-            return np.array([[name in row for name in self.label_names] for row in labels], np.float32)
-        values = np.asarray(labels)
-        if self.is_regression or self.multi_label or values.shape[1:] == (self.num_labels,):
-            return values.astype(np.float32)
-        if values.dtype.kind in "USO":
-            names = [name.decode() if isinstance(name, bytes) else str(name) for name in values.flat]
-            self.label_names = naming.names_for(self.label_names, set(names))
-            ids = {name: index for index, name in enumerate(self.label_names)}
-            return np.array([ids[name] for name in names], np.int32)
-        if (wrong := values[~np.isin(values, range(self.num_labels))]).size:
-            raise InputError(f"The label {wrong[0]} is not a class id from 0 to {self.num_labels - 1}.")
-        return values.astype(np.int32)
-
-    def encode_batch(self, x: Any, *labels: Any) -> Rows:
-        texts = to_segments(x)
-        if labels:
-            self.text_pairs = len(texts) == 2
-            if not self.is_regression and not self.multi_label:
-                labels = (naming.to_ids(labels[0], self.label_names), *labels[1:])
-        return self.read(texts), *labels
-
-    def is_unlabelled(self, dataset: tf.data.Dataset) -> bool:
-        """Two columns of strings are a pair of texts, unless the second begins with label names."""
-        if not super().is_unlabelled(dataset):
-            return False
-        seconds = {text for row in dataset.take(1) for text in to_python(tf.reshape(row[-1], [-1]))}
-        return len(dataset.element_spec) == 1 or not seconds <= set(self.label_names)
-
-    def read(self, texts: tuple[tf.Tensor, ...]) -> Inputs:
-        """The inputs of `call`: [batch, length], or with windows [batch, windows, length]."""
+    def read(self, texts: Texts) -> Inputs:
+        """[batch, length], or with windows [batch, windows, length]."""
         if self.max_windows == 1:
-            return pack_texts(self.require_tokenizer(), texts, self.max_seq_length, not self.static_shapes)
+            return super().read(texts)
         found = self._windows(texts)
         shape = [None, self.max_windows if self.static_shapes else None, None]
 
@@ -161,7 +148,7 @@ class BertClassifier(BertModel):
 
         return {name: by_text(column) for name, column in found.inputs.items()}
 
-    def _windows(self, texts: tuple[tf.Tensor, ...]) -> windows.Windows:
+    def _windows(self, texts: Texts) -> windows.Windows:
         tokenizer, length = self.require_tokenizer(), self.max_seq_length
         lead_limit = length // 4 if len(texts) == 2 else 0
         room = length - 1 - len(texts) - lead_limit
@@ -171,28 +158,32 @@ class BertClassifier(BertModel):
         prefix = lead[0].at_most(lead_limit) if lead else None
         return windows.slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, not self.static_shapes)
 
-    def is_truncated(self, texts: tuple[tf.Tensor, ...]) -> tf.Tensor:
-        """Which examples lose tokens."""
-        if self.max_windows > 1:
-            return self._windows(texts).truncated
-        return is_truncated(self.require_tokenizer(), texts, self.max_seq_length)
+    def is_truncated(self, texts: Texts) -> tf.Tensor:
+        return self._windows(texts).truncated if self.max_windows > 1 else super().is_truncated(texts)
 
-    def head_slots(self) -> list[Slot]:
-        return dense_slots(self.head, "classifier")
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        signatures = super().serving_signatures(options)
+        return signatures | ({"serving_default": signatures["text_pair"]} if self.text_pairs else {})
 
     def hub_config(self) -> dict[str, Any]:
-        kind = (
-            "regression" if self.is_regression else _MULTI_LABEL if self.multi_label else "single_label_classification"
-        )
-        return super().hub_config() | naming.to_hub(self.label_names) | {"problem_type": kind}
+        return super().hub_config() | {"problem_type": _PROBLEM_TYPES[self.labels.kind]}
 
     @classmethod
-    def adopt_head(cls, hub_config: dict[str, Any], tensors: Tensors, given: dict[str, Any]) -> dict[str, Any] | None:
-        names, multi_label = naming.adopt(hub_config, tensors, given), hub_config.get("problem_type") == _MULTI_LABEL
-        if names is None or given.get("multi_label", multi_label) != multi_label:
+    def claim(cls, stored: StoredModel) -> Claim:
+        """A head that names no other task, as in a TF1 checkpoint, is a classifier's."""
+        has_head = "classifier.weight" in stored.tensors and not stored.is_ours
+        return max(super().claim(stored), Claim.TASK_HEAD if has_head else Claim.NONE)
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
+        multi_label = stored.config.get("problem_type") == _PROBLEM_TYPES[MULTI_LABEL]
+        if given.get("multi_label", multi_label) != multi_label:
             return None
-        return {**(super().adopt_head(hub_config, tensors, given) or {}), **names, "multi_label": multi_label}
+        settings = super().adopt_head(stored, given)
+        return settings and settings | {"multi_label": multi_label}
 
 
-def _share_right(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(tf.cast((logits > 0) == (labels > 0.5), tf.float32), -1)
+def _kind(num_labels: int, multi_label: bool) -> str:
+    if multi_label:
+        return MULTI_LABEL
+    return REGRESSION if num_labels == 1 else CLASSES

@@ -1,26 +1,30 @@
 """The encoder: embeddings, a stack of Transformer blocks, and the pooler."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_bert.checkpoints import names
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.checkpoints.slots import Slot, encoder_slots
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
-from keras_bert.layers import dropout
+from keras_bert.layers import dense, dropout
 from keras_bert.layers.block import TransformerBlock
 from keras_bert.layers.embeddings import Embeddings
+from keras_bert.layers.gradients import gradients_owned_by_graph
 from keras_bert.layers.initializers import truncated_normal
-from keras_bert.layers.layout import PaddedLayout, make_layout, shape_of
-from keras_bert.models.pretrained import Pretrained
-from keras_bert.text.packing import Inputs
+from keras_bert.layers.layout import PaddedLayout, in_xla, make_layout, shape_of
+from keras_bert.models.feeding import ids
+from keras_bert.models.pretrained import Claim, Pretrained
+from keras_bert.models.signatures import ExportOptions, Signature, vector_signatures
+from keras_bert.text.packing import INPUT_NAMES, Inputs
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.training.keras_internals import PrebuiltModel
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
-class BertEncoder(Pretrained, PrebuiltModel):
+class BertEncoder(Pretrained):
     """BERT without a head. It is a layer in any Keras model.
 
     >>> encoder = BertEncoder(BertConfig.preset("tiny", vocab_size=100))
@@ -32,6 +36,7 @@ class BertEncoder(Pretrained, PrebuiltModel):
         tokenizer: Kept with the model, when the vocabulary is known.
         recompute: Keep only each block's input for the backward pass and compute the rest again, to save memory.
         frozen_layers: See `freeze`.
+        shared_with: An encoder whose layers this one uses in place of its own.
     """
 
     ARCHITECTURE = "BertModel"
@@ -43,6 +48,7 @@ class BertEncoder(Pretrained, PrebuiltModel):
         recompute: bool = False,
         frozen_layers: int = 0,
         name: str = "bert_encoder",
+        shared_with: "BertEncoder | None" = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(name=name, **kwargs)
@@ -53,21 +59,33 @@ class BertEncoder(Pretrained, PrebuiltModel):
         self.config = config
         self.tokenizer = tokenizer
         self.recompute = recompute
-        self.frozen_layers = 0
-        policy = self.dtype_policy
-        self.embeddings = Embeddings(config, name="embeddings", dtype=policy)
-        self.blocks = [
-            TransformerBlock(config, name=f"block_{i}", dtype=policy) for i in range(config.num_hidden_layers)
-        ]
-        self.pooler = keras.layers.Dense(
-            config.hidden_size, "tanh", kernel_initializer=truncated_normal(config), name="pooler", dtype=policy
-        )
+        self.frozen_layers: int = shared_with.frozen_layers if shared_with else 0
+        self.lora_rank: int = shared_with.lora_rank if shared_with else 0
+        self.embeddings, self.blocks, self.pooler = shared_with._parts() if shared_with else self._new_parts()
         self.seeds = keras.random.SeedGenerator(name="dropout")
         self.build(None)
         if frozen_layers:
             self.freeze(frozen_layers)
         if not kwargs.get("trainable", True):
             self.trainable = False  # Now that the layers exist, it reaches them.
+
+    def _new_parts(self) -> tuple[Embeddings, list[TransformerBlock], dense.Dense]:
+        config, policy = self.config, self.dtype_policy
+        embeddings = Embeddings(config, name="embeddings", dtype=policy)
+        blocks = [TransformerBlock(config, name=f"block_{i}", dtype=policy) for i in range(config.num_hidden_layers)]
+        pooler = dense.Dense(
+            config.hidden_size, "tanh", kernel_initializer=truncated_normal(config), name="pooler", dtype=policy
+        )
+        return embeddings, blocks, pooler
+
+    def _parts(self) -> tuple[Embeddings, list[TransformerBlock], dense.Dense]:
+        return self.embeddings, list(self.blocks), self.pooler
+
+    def with_options(self, tokenizer: BertTokenizer | None, recompute: bool) -> "BertEncoder":
+        """This encoder if it has these options, and otherwise one that has them and shares its weights."""
+        if tokenizer is self.tokenizer and recompute == self.recompute:
+            return self
+        return BertEncoder(self.config, tokenizer, recompute, name=self.name, shared_with=self, dtype=self.dtype_policy)
 
     def build(self, input_shape: Any) -> None:
         if not self.pooler.built:
@@ -91,6 +109,40 @@ class BertEncoder(Pretrained, PrebuiltModel):
         self.pooler.trainable = self.frozen_layers < len(self.blocks)
         for index, block in enumerate(self.blocks):
             block.trainable = index >= self.frozen_layers
+        self._freeze_around_adapters()
+
+    def enable_lora(self, rank: int, alpha: float | None = None) -> None:
+        """Fixes the embeddings and the blocks, and trains a low-rank adapter on each block's attention instead.
+
+        An adapter's product is scaled by `alpha / rank`, 1 by default. Call it before `compile`. A `.keras` file keeps
+        the adapters, and a model folder or an export has them merged into the weights.
+        """
+        if rank < 1 or self.adapters():
+            raise InputError("LoRA is already on." if self.adapters() else f"The rank must be at least 1, not {rank}.")
+        layers = [layer for block in self.blocks for layer in (block.attention.qkv, block.attention_output)]
+        with self.distribute_strategy.scope():
+            for layer in layers:
+                layer.enable_lora(rank, alpha)
+        self.lora_rank = rank
+        self.freeze(self.frozen_layers)
+
+    def _dense_layers(self) -> dict[str, keras.layers.Dense]:
+        return {slot.names[0]: slot.kernel_of for slot in self.slots() if slot.kernel_of is not None}
+
+    def adapters(self) -> dict[str, tuple[int, float]]:
+        """The rank and alpha of each adapter, by the stored name of its kernel."""
+        adapted = {name: layer for name, layer in self._dense_layers().items() if layer.lora_enabled}
+        return {name: (layer.lora_rank, layer.lora_alpha) for name, layer in adapted.items()}
+
+    def _freeze_around_adapters(self) -> None:
+        layers = self._dense_layers().values()
+        fixed = [dense.base_kernel(layer) for layer in layers if layer.lora_enabled]
+        if self.lora_rank:
+            free = {id(weight) for layer in layers for weight in dense.adapter_of(layer)}
+            free |= {id(weight) for weight in self.pooler.weights}
+            fixed = [weight for weight in self.weights if id(weight) not in free]
+        for weight in fixed:
+            weight.trainable = False
 
     def next_seed(self, training: bool | None) -> tf.Tensor | None:
         """A seed for dropout, or None when not training."""
@@ -106,13 +158,16 @@ class BertEncoder(Pretrained, PrebuiltModel):
     ) -> dict[str, Any]:
         """Encodes `input_word_ids`, with optional `input_mask` and `input_type_ids`, each [batch, length].
 
+        Transformers' names for the three work too.
+
         Returns `sequence_output` [batch, length, hidden], zero at padding, and `pooled_output` [batch, hidden].
         On request it adds a list with an entry for each block: `encoder_outputs`, like `sequence_output`, and
         `attention_maps`, [batch, heads, length, length].
 
         With `positions`, [batch, n], `sequence_output` is [batch, n, hidden] and the last block computes no others.
         """
-        word_ids, mask, type_ids = self._read(inputs)
+        inputs = self._read(inputs)
+        word_ids, mask, type_ids = inputs["input_word_ids"], inputs["input_mask"], inputs["input_type_ids"]
         layout = make_layout(mask, self.config.num_attention_heads, self.config.causal, training)
         position_ids = tf.zeros_like(word_ids) + tf.range(layout.length)
         pooled_at = self._pooled_position(layout, position_ids)
@@ -121,17 +176,21 @@ class BertEncoder(Pretrained, PrebuiltModel):
             raise InputError("positions cannot be combined with output_hidden_states or output_attentions.")
 
         seed = self.next_seed(training)
-        x = self.embeddings(*(layout.flatten(ids) for ids in (word_ids, type_ids, position_ids)), seed=seed)
-        states, maps, frozen = [], [], not self.embeddings.trainable_weights
+        x = self.embeddings(*(layout.flatten(grid) for grid in (word_ids, type_ids, position_ids)), seed=seed)
+        if in_xla():
+            x = self._spoil_faulty_rows(x, inputs, layout)
+        states, maps = [], []
+        all_frozen = not self.embeddings.trainable_weights
         for index, block in enumerate(self.blocks):
             at = wanted if block is self.blocks[-1] else None
             arguments = {"layout": layout, "positions": at, "seed": dropout.branch(seed, 4 * index + 1)}
             if self.recompute and training and block.trainable and not output_attentions:
-                x = tf.recompute_grad(lambda x, block=block, kw=arguments: block(x, training=True, **kw)[0])(x)
+                x = _recomputed(block, x, arguments)
             else:
                 x, attention = block(x, training=training, **arguments)
                 maps.append(attention)
-            if frozen := frozen and not block.trainable_weights:
+            all_frozen = all_frozen and not block.trainable_weights
+            if all_frozen:
                 x = tf.stop_gradient(x)
             states.append(x)
 
@@ -147,10 +206,34 @@ class BertEncoder(Pretrained, PrebuiltModel):
             outputs["attention_maps"] = [layout.full_maps(attention) for attention in maps]
         return outputs
 
+    def __call__(self, inputs: Inputs, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        outputs: dict[str, Any] = super().__call__(ids.renamed(inputs), *args, **kwargs)
+        return outputs
+
     def pool(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        """`pooled_output` alone, which spares most of the last block."""
-        nowhere = tf.zeros_like(inputs["input_word_ids"][:, :0])
+        """`pooled_output` alone, which spares most of the last block.
+
+        Inputs of [batch, n, length] give [batch, n, hidden], with zeros for the rows that are empty.
+        """
+        inputs = ids.renamed(inputs)
+        if len(inputs["input_word_ids"].shape) == 3:
+            return self._pool_each(inputs, training)
+        nowhere = keras.ops.zeros_like(inputs["input_word_ids"][:, :0])
         return self(inputs, training=training, positions=nowhere)["pooled_output"]
+
+    def _pool_each(self, inputs: Inputs, training: bool) -> tf.Tensor:
+        batch, count, length = shape_of(inputs["input_word_ids"])
+        columns = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
+        rows = {name: tf.reshape(column, [batch * count, length]) for name, column in columns.items()}
+        filled = tf.cast(rows["input_mask"][:, 0], tf.bool)
+        if in_xla():
+            pooled = self.pool(rows, training)
+            pooled *= tf.cast(filled, pooled.dtype)[:, None]
+        else:
+            places = tf.cast(tf.where(filled), tf.int32)
+            pooled = self.pool({name: tf.gather_nd(column, places) for name, column in rows.items()}, training)
+            pooled = tf.scatter_nd(places, pooled, [batch * count, pooled.shape[-1]])
+        return tf.reshape(pooled, [batch, count, self.config.hidden_size])
 
     def _pooled_position(self, layout: PaddedLayout, position_ids: tf.Tensor) -> tf.Tensor:
         """[CLS], or under causal attention the last token, the only one that has seen the whole text."""
@@ -158,14 +241,22 @@ class BertEncoder(Pretrained, PrebuiltModel):
             return tf.reduce_max(tf.where(layout.real, position_ids, 0), 1, keepdims=True)
         return position_ids[:, :1]
 
-    def _read(self, inputs: Inputs) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        if not isinstance(inputs, dict) or "input_word_ids" not in inputs:
-            raise InputError("The encoder takes a dict with input_word_ids. A BertPreprocessor makes one from text.")
+    def _read(self, inputs: Inputs) -> Inputs:
+        """All three inputs, as int32."""
         word_ids = tf.cast(inputs["input_word_ids"], tf.int32)
         if (length := word_ids.shape[1] or 0) > (limit := self.config.max_position_embeddings):
             raise InputError(f"The inputs have length {length}, but max_position_embeddings is {limit}.")
-        mask = tf.cast(inputs.get("input_mask", tf.ones_like(word_ids)), tf.int32)
-        return word_ids, mask, tf.cast(inputs.get("input_type_ids", tf.zeros_like(word_ids)), tf.int32)
+        whole = {
+            "input_word_ids": word_ids,
+            "input_mask": tf.cast(inputs.get("input_mask", tf.ones_like(word_ids)), tf.int32),
+            "input_type_ids": tf.cast(inputs.get("input_type_ids", tf.zeros_like(word_ids)), tf.int32),
+        }
+        return whole if in_xla() else ids.checked(whole, self.config)
+
+    def _spoil_faulty_rows(self, x: tf.Tensor, inputs: Inputs, layout: PaddedLayout) -> tf.Tensor:
+        """XLA cannot raise an error, so an id outside its table gives NaN rather than plausible numbers."""
+        faulty = tf.reduce_any(list(ids.find_faults(inputs, self.config).values()), 0)
+        return x + tf.cast(tf.where(layout.flatten(faulty), float("nan"), 0.0), x.dtype)[:, None]
 
     def compute_output_spec(
         self,
@@ -189,8 +280,19 @@ class BertEncoder(Pretrained, PrebuiltModel):
             outputs["attention_maps"] = [spec(heads, length, length) for _ in self.blocks]
         return outputs
 
-    def slots(self) -> list[names.Slot]:
-        return names.encoder_slots(self.embeddings, self.blocks, self.pooler)
+    def slots(self) -> list[Slot]:
+        return encoder_slots(self.embeddings, self.blocks, self.pooler)
+
+    @classmethod
+    def claim(cls, stored: StoredModel) -> Claim:
+        return Claim.ENCODER
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Mapping[str, Any]) -> None:
+        """It has none."""
+
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        return vector_signatures(self.require_tokenizer(), self.config.max_position_embeddings, options)
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -201,9 +303,31 @@ class BertEncoder(Pretrained, PrebuiltModel):
             "tokenizer": keras.saving.serialize_keras_object(self.tokenizer),
             "recompute": self.recompute,
             "frozen_layers": self.frozen_layers,
+            "lora_rank": self.lora_rank,
+            "adapters": {name: list(adapter) for name, adapter in self.adapters().items()},
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "BertEncoder":
-        tokenizer = keras.saving.deserialize_keras_object(config["tokenizer"])
-        return cls(**{**config, "config": BertConfig(**config["config"]), "tokenizer": tokenizer})
+        arguments: dict[str, Any] = dict(config, config=BertConfig(**config["config"]))
+        arguments["tokenizer"] = keras.saving.deserialize_keras_object(config["tokenizer"])
+        lora_rank, adapters = arguments.pop("lora_rank", 0), arguments.pop("adapters", {})
+        encoder = cls(**arguments)
+        if adapters:
+            layers = encoder._dense_layers()
+            for name, (rank, alpha) in adapters.items():
+                layers[name].enable_lora(rank, alpha)
+            encoder.lora_rank = lora_rank
+            encoder.freeze(encoder.frozen_layers)
+        return encoder
+
+
+def _recomputed(block: TransformerBlock, x: tf.Tensor, arguments: dict[str, Any]) -> tf.Tensor:
+    """The block's output, with nothing but its input kept for the backward pass."""
+
+    def run(x: tf.Tensor) -> tf.Tensor:
+        output, _ = block(x, training=True, **arguments)
+        return output
+
+    with gradients_owned_by_graph():
+        return tf.recompute_grad(run)(x)

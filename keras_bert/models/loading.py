@@ -1,24 +1,22 @@
-"""Loading a source as whichever kind of model it holds."""
-
-from typing import Any
+"""Finding which kind of model a source holds."""
 
 from keras_bert import files, sources
-from keras_bert.checkpoints.reading import open_tensors
-from keras_bert.models.classifier import BertClassifier
-from keras_bert.models.encoder import BertEncoder
-from keras_bert.models.multiple_choice import BertMultipleChoice
-from keras_bert.models.pretrained import stored_architecture
-from keras_bert.models.pretrainer import BertPretrainer
-from keras_bert.models.question_answerer import BertQuestionAnswerer
-from keras_bert.models.tagger import BertTagger
-
-_CLASSES = (BertEncoder, BertPretrainer, BertClassifier, BertTagger, BertQuestionAnswerer, BertMultipleChoice)
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.errors import InputError
+from keras_bert.models.pretrained import Claim, Pretrained, surest_class
 
 
-def model_class(source: files.StrPath) -> Any:
-    """The class whose head the source has."""
+def model_class(source: files.StrPath) -> type[Pretrained]:
+    """The class whose head the source has. A user's own task is found once the module that defines it is imported."""
     found = sources.resolve(source)
     if not found.tf1_prefix:
         found.config()  # Refuses a model that is not BERT before its weights are fetched.
-    architecture = stored_architecture(found.hub_config(), open_tensors(found))
-    return next(cls for cls in _CLASSES if architecture == cls.ARCHITECTURE)
+    stored = StoredModel.open(found)
+    cls = surest_class(stored)
+    is_bare = cls.claim(stored.renamed(cls.OTHER_TENSOR_NAMES)) is Claim.ENCODER
+    if is_bare and stored.is_ours and cls.ARCHITECTURE not in stored.architectures:
+        raise InputError(
+            f"{found.name} holds a {', '.join(stored.architectures)}, a task that this package does not define. "
+            "Open it in Python with that class's from_pretrained."
+        )
+    return cls

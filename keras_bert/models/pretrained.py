@@ -1,59 +1,88 @@
-"""`from_pretrained` and `save_pretrained`, for the encoder and every model built on it."""
+"""What the encoder and every task share: `from_pretrained`, `save_pretrained` and copies."""
 
 import dataclasses
+import enum
 import logging
-from typing import Any, ClassVar, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, NoReturn, Self
 
-import keras
+import numpy as np
+import tensorflow as tf
 
 from keras_bert import files, sources
 from keras_bert.checkpoints import reading, writing
-from keras_bert.checkpoints.names import Slot
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.checkpoints.slots import Slot, check_complete
 from keras_bert.config import BertConfig
-from keras_bert.layers import initializers
+from keras_bert.errors import InputError
+from keras_bert.layers import dense, initializers
+from keras_bert.models.signatures import ExportOptions, Signature
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import Vocabulary
+from keras_bert.training.keras_internals import PrebuiltModel
 
 logger = logging.getLogger(__name__)
 
-Tensors = dict[str, reading.StoredTensor]
+Settings = dict[str, Any]
 
 
-def stored_architecture(hub_config: dict[str, Any], tensors: Tensors) -> str:
-    """The kind of model that a source holds, by its name in Transformers."""
-    if "qa_outputs.weight" in tensors:
-        return "BertForQuestionAnswering"
-    if "classifier.weight" in tensors:
-        named = {"BertForTokenClassification", "BertForMultipleChoice"} & set(hub_config.get("architectures") or [])
-        return named.pop() if named else "BertForSequenceClassification"
-    return "BertForPreTraining" if "cls.predictions.bias" in tensors else "BertModel"
+class Claim(enum.IntEnum):
+    """How surely a source holds a given kind of model. The surest claim wins."""
+
+    NONE = 0
+    ENCODER = 1
+    PRETRAINING_HEAD = 2
+    TASK_HEAD = 3
+    NAMED = 4
 
 
-class Pretrained:
-    """A mixin for models whose constructor takes `config`, `tokenizer` and the names in `SETTINGS`."""
+class Pretrained(PrebuiltModel):
+    """A model whose constructor takes a `BertConfig`, `tokenizer`, `dtype` and its `settings`."""
 
-    ARCHITECTURE: ClassVar[str]
-    SETTINGS: ClassVar[tuple[str, ...]] = ()
+    ARCHITECTURE: ClassVar[str] = ""  # The name that a model folder knows this kind of model by.
+    OTHER_TENSOR_NAMES: ClassVar[Mapping[str, str | None]] = {}  # Other programs' names for the head's tensors.
     config: BertConfig
     tokenizer: BertTokenizer | None
     load_report: reading.LoadReport | None = None
+
+    def require_tokenizer(self) -> BertTokenizer:
+        if self.tokenizer is None:
+            raise InputError("This model has no vocabulary, so it cannot take text. Build it with tokenizer=.")
+        return self.tokenizer
 
     def slots(self) -> list[Slot]:
         """Every variable, with the names it is stored under."""
         raise NotImplementedError
 
-    def settings(self) -> dict[str, Any]:
+    @classmethod
+    def setting_names(cls) -> tuple[str, ...]:
         """The constructor's other arguments."""
-        return {name: getattr(self, name) for name in self.SETTINGS}
+        return ()
+
+    def settings(self) -> Settings:
+        return {}
+
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        raise NotImplementedError
+
+    def served_lengths(self, max_seq_length: int | None) -> tuple[int, int]:
+        """The tokens that an export reads, and those that its Hub preprocessor pads to."""
+        length = max_seq_length or min(self.config.max_position_embeddings, 512)
+        return length, max_seq_length or min(length, 128)
 
     def hub_config(self) -> dict[str, Any]:
         own = {"format_version": sources.FORMAT_VERSION, **self.settings()}
         return {"architectures": [self.ARCHITECTURE], **self.config.to_hub_dict(), "keras_bert": own}
 
     @classmethod
-    def adopt_head(cls, hub_config: dict[str, Any], tensors: Tensors, given: dict[str, Any]) -> dict[str, Any] | None:
+    def claim(cls, stored: StoredModel) -> Claim:
+        """Whether the source holds this kind of model. Its tensors have this class's names for them."""
+        return Claim.NAMED if cls.ARCHITECTURE in stored.architectures else Claim.NONE
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
         """The settings of a stored head of this kind, or None if the `given` ones call for a new head."""
-        return {name: value for name, value in hub_config.get("keras_bert", {}).items() if name in cls.SETTINGS}
+        return stored.settings
 
     @classmethod
     def from_pretrained(
@@ -81,17 +110,22 @@ class Pretrained:
         source = sources.resolve(source)
         fields = [field.name for field in dataclasses.fields(BertConfig) if field.name in kwargs]
         config = (config or source.config()).replace(**{name: kwargs.pop(name) for name in fields})
-        hub_config, tensors = source.hub_config(), reading.open_tensors(source)
+        stored = StoredModel.open(source)
         if tokenizer is None and (vocabulary := Vocabulary.from_source(source, do_lower_case, strip_accents)):
             tokenizer = BertTokenizer(vocabulary)
 
-        same_kind = stored_architecture(hub_config, tensors) == cls.ARCHITECTURE
-        head = cls.adopt_head(hub_config, tensors, kwargs) if same_kind else None
+        same_kind = cls.is_stored_in(stored)
+        stored = stored.renamed(cls.OTHER_TENSOR_NAMES)
+        head = cls.adopt_head(stored, kwargs) if same_kind else None
         with initializers.loading():
-            model = cls(config, tokenizer=tokenizer, **{**(head or {}), **kwargs})  # type: ignore[call-arg]
-        report = model.load_report = reading.load_slots(model.slots(), tensors, source.name, head is not None)
+            model = cls(config, tokenizer=tokenizer, **{**(head or {}), **kwargs})
+        report = model.load_report = reading.load_slots(model.slots(), stored.tensors, source.name, head is not None)
         logger.log(logging.WARNING if report.new or report.unused else logging.INFO, "%s", report)
         return model
+
+    @classmethod
+    def is_stored_in(cls, stored: StoredModel) -> bool:
+        return surest_class(stored).ARCHITECTURE == cls.ARCHITECTURE
 
     def save_pretrained(self, folder: files.StrPath, overwrite: bool = False) -> None:
         """Writes a model folder: weights, configuration, vocabulary, casing and label names."""
@@ -100,18 +134,40 @@ class Pretrained:
             writing.refuse_existing_model(folder, "overwrite=True")
             if vocabulary:
                 writing.refuse_other_vocabulary(folder, vocabulary)
-        writing.write_folder(folder, writing.slot_values(self.slots()), self.hub_config(), vocabulary)
+        writing.write_folder(folder, self.every_slot(), self.hub_config(), vocabulary)
 
-    def copy(self, config: BertConfig | None = None, weights: dict[str, Any] | None = None, **changes: Any) -> Self:
+    def every_slot(self) -> list[Slot]:
+        """`slots`, or an error if they leave a weight out."""
+        slots = self.slots()
+        check_complete(slots, self.weights)
+        return slots
+
+    def copy(
+        self, config: BertConfig | None = None, weights: dict[str, np.ndarray] | None = None, **changes: Any
+    ) -> Self:
         """An uncompiled model with these weights, or others by stored name, and `changes` to its arguments."""
-        policy: keras.DTypePolicy = self.dtype_policy  # type: ignore[attr-defined]
-        arguments = {"tokenizer": self.tokenizer, "dtype": policy.name, **self.settings(), **changes}
+        slots = self.every_slot()
+        arguments = {"tokenizer": self.tokenizer, "dtype": self.dtype_policy.name, **self.settings(), **changes}
         with initializers.loading():
-            model = type(self)(config or self.config, **arguments)  # type: ignore[call-arg]
+            model = type(self)(config or self.config, **arguments)
         if weights is None:
-            for target, origin in zip(model.slots(), self.slots(), strict=True):
-                target.variable.assign(keras.ops.cast(origin.variable.value, target.variable.dtype))
+            for target, origin in zip(model.slots(), slots, strict=True):
+                target.variable.assign(tf.cast(origin.value(), target.variable.dtype))
         else:
             tensors = {name: reading.StoredTensor(value.shape, value.copy) for name, value in weights.items()}
             reading.load_slots(model.slots(), tensors, "The copy", load_head=True)
         return model
+
+    def quantize(self, *args: Any, **kwargs: Any) -> NoReturn:
+        dense.refuse_quantizing()
+
+
+def _descendants(cls: type[Pretrained]) -> Iterator[type[Pretrained]]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+def surest_class(stored: StoredModel) -> type[Pretrained]:
+    """Of the classes that are defined, the one with the best claim. A class comes before its own subclasses."""
+    return max(_descendants(Pretrained), key=lambda cls: cls.claim(stored.renamed(cls.OTHER_TENSOR_NAMES)))

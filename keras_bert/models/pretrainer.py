@@ -7,30 +7,44 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert.checkpoints.names import Slot, dense_slots, masked_lm_slots
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.checkpoints.slots import Parts
+from keras_bert.config import BertConfig
 from keras_bert.corpus import masking
-from keras_bert.corpus.records import V2_NAMES
 from keras_bert.errors import InputError
-from keras_bert.layers.heads import MaskedLMHead, output_layer
-from keras_bert.layers.layout import shape_of
-from keras_bert.models.base import BertModel, Rows
+from keras_bert.layers.heads import MaskedLMHead
+from keras_bert.models.encoder import BertEncoder
+from keras_bert.models.feeding import ids
+from keras_bert.models.feeding.encoding import Texts
+from keras_bert.models.pretrained import Claim
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature, vector_signatures
+from keras_bert.models.task import BertTask
+from keras_bert.tasks.label_space import CLASSES
 from keras_bert.text.packing import INPUT_NAMES, Inputs
 from keras_bert.text.preprocessor import pack_texts, to_segments
 from keras_bert.text.strings import to_python
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.training.objectives import Objective, Targets, cross_entropy
+from keras_bert.training.batches import Batch
+from keras_bert.training.objectives import Objective, Targets
 
 logger = logging.getLogger(__name__)
 
 TOP_WORDS = 5
+_WORDS, _NEXT_SENTENCE = "masked_lm_logits", "next_sentence_logits"
+_RECORDS_ONLY = "A BertPretrainer trains on records. Read shards with pretraining_dataset()."
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
-class BertPretrainer(BertModel):
+class BertPretrainer(BertTask):
     """Trains on batches of records, as `pretraining_dataset` gives them.
 
     `call` returns `masked_lm_logits` at `masked_lm_positions`, or at every position if there are none, and
     `next_sentence_logits`. With a causal configuration it learns to predict each next token instead.
+
+    >>> model = BertPretrainer(config, tokenizer)
+    >>> [guesses] = model.fill_mask("a [MASK] film", top_k=3)
+    >>> len(guesses)
+    3
 
     Args:
         config: A `BertConfig` or a `BertEncoder`.
@@ -40,77 +54,73 @@ class BertPretrainer(BertModel):
     """
 
     ARCHITECTURE = "BertForPreTraining"
+    OTHER_TENSOR_NAMES = {  # noqa: RUF012
+        "cls.predictions.decoder.bias": "cls.predictions.bias",
+        "cls.predictions.decoder.weight": None,  # It is the word embedding table.
+    }
     DEFAULT_LENGTH = 512
-    SETTINGS = (*BertModel.SETTINGS, "next_sentence")
+    LEARNING_RATE = 1e-4
 
-    def __init__(self, config: Any, tokenizer: BertTokenizer | None = None, next_sentence: bool = True, **kwargs: Any):
+    def __init__(
+        self,
+        config: BertConfig | BertEncoder,
+        tokenizer: BertTokenizer | None = None,
+        next_sentence: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(config, tokenizer, **kwargs)
         self.next_sentence = next_sentence and not self.config.causal
         self.masked_lm = MaskedLMHead(self.config, name="masked_lm", dtype=self.dtype_policy)
         self.masked_lm.build(None)
         if self.next_sentence:
-            self.head = output_layer(self.config, 2, "next_sentence")
-        self.build()
+            self.head = self.output_layer(2, "next_sentence")
 
     def call(self, inputs: Inputs, training: bool = False) -> dict[str, tf.Tensor]:
-        inputs = {V2_NAMES.get(name, name): value for name, value in inputs.items()}
         encoded = self.encoder(inputs, training=training, positions=inputs.get("masked_lm_positions"))
-        word_embeddings = tf.convert_to_tensor(self.encoder.embeddings.words)
-        outputs = {"masked_lm_logits": self.masked_lm(encoded["sequence_output"], word_embeddings)}
+        outputs = {_WORDS: self._word_logits(encoded["sequence_output"])}
         if self.next_sentence:
-            outputs["next_sentence_logits"] = self.head(encoded["pooled_output"])
+            outputs[_NEXT_SENTENCE] = self.head(encoded["pooled_output"])
         return outputs
 
-    def unpack(self, data: Any) -> tuple[Inputs, dict[str, Targets]]:
-        record = keras.utils.unpack_x_y_sample_weight(data)[0]
-        if "masked_lm_ids" not in record:
-            raise InputError("A BertPretrainer trains on records. Read shards with pretraining_dataset().")
-        record = {V2_NAMES.get(name, name): value for name, value in record.items()}
-        inputs = {name: record[name] for name in INPUT_NAMES}
-        real = tf.cast(record["input_mask"], tf.float32)
-        words = Targets(record["masked_lm_ids"], tf.cast(record["masked_lm_weights"], tf.float32))
-        if self.config.causal:
-            ids = masking.unmask(record["input_word_ids"], record["masked_lm_positions"], *words)
-            next_words = Targets(*(tf.pad(column[:, 1:], [[0, 0], [0, 1]]) for column in (ids, real)))
-            return inputs | {"input_word_ids": ids}, {"masked_lm": next_words}
-        targets = {"masked_lm": words}
-        if self.next_sentence:
-            targets["next_sentence"] = Targets(tf.reshape(record["next_sentence_labels"], [-1]), real[:, 0])
-        return inputs | {"masked_lm_positions": record["masked_lm_positions"]}, targets
+    def _word_logits(self, states: tf.Tensor) -> tf.Tensor:
+        return self.masked_lm(states, tf.convert_to_tensor(self.encoder.embeddings.words))
 
-    def make_objectives(self) -> dict[str, Objective]:
-        def objective(name: str, epsilon: float) -> Objective:
-            accuracy = keras.metrics.SparseCategoricalAccuracy(name=f"{name}_accuracy")
-            return Objective(f"{name}_loss", cross_entropy, [accuracy], epsilon=epsilon)
+    def heads(self) -> Parts:
+        masked_lm = {
+            "cls.predictions.transform.dense": self.masked_lm.transform,
+            "cls.predictions.transform.LayerNorm": self.masked_lm.norm,
+            "cls.predictions.bias": self.masked_lm.bias,
+        }
+        return masked_lm | ({"cls.seq_relationship": self.head} if self.next_sentence else {})
 
-        objectives = {"masked_lm": objective("masked_lm", epsilon=1e-5)}
-        return objectives | ({"next_sentence": objective("next_sentence", epsilon=0.0)} if self.next_sentence else {})
+    def objectives(self) -> dict[str, Objective]:
+        objectives = {_WORDS: Objective(kind=CLASSES, epsilon=1e-5)}
+        return objectives | ({_NEXT_SENTENCE: Objective(kind=CLASSES)} if self.next_sentence else {})
 
-    def head_slots(self) -> list[Slot]:
-        next_sentence = dense_slots(self.head, "cls.seq_relationship") if self.next_sentence else []
-        return masked_lm_slots(self.masked_lm) + next_sentence
+    def read(self, texts: Texts) -> Inputs:
+        tokenizer = self.require_tokenizer().keeping_special_tokens()
+        return pack_texts(tokenizer, texts, self.max_seq_length, not self.static_shapes)
 
-    def hub_config(self) -> dict[str, Any]:
-        without_next_sentence = "BertLMHeadModel" if self.config.causal else "BertForMaskedLM"
-        return super().hub_config() | ({} if self.next_sentence else {"architectures": [without_next_sentence]})
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        fill_mask = Signature.on_texts(lambda texts: self._top_words(self.read(texts), TOP_WORDS), "text")
+        vectors = vector_signatures(self.require_tokenizer(), self.config.max_position_embeddings, options)
+        return vectors | {"fill_mask": fill_mask}
 
-    def text_rows(self, x: Any, y: Any, weights: tf.Tensor | None) -> Rows:
-        return (to_segments(x),)
+    def served_lengths(self, max_seq_length: int | None) -> tuple[int, int]:
+        length = max_seq_length or self.max_seq_length
+        return length, max_seq_length or min(length, 128)
 
-    def encode_batch(self, x: Any, *labels: Any) -> Rows:
-        return (self._pack(to_segments(x), pad_to_longest=False),)
-
-    def _pack(self, texts: tuple[tf.Tensor, ...], pad_to_longest: bool) -> Inputs:
-        return pack_texts(self.require_tokenizer().keeping_special_tokens(), texts, self.max_seq_length, pad_to_longest)
-
-    def fill_mask(self, texts: str | Sequence[str]) -> Any:
-        """For each [MASK] of a text, or of each text, the five likeliest tokens as (token, probability)."""
-        found = self.top_words(*to_segments([texts] if isinstance(texts, str) else list(texts)))
-        rows = zip(*(to_python(found[name]) for name in ("tokens", "probabilities", "num_masks")), strict=True)
-        results = [
-            [list(zip(*mask, strict=True)) for mask in zip(tokens[:count], probabilities[:count], strict=True)]
-            for tokens, probabilities, count in rows
-        ]
+    def fill_mask(self, texts: str | Sequence[str], top_k: int = TOP_WORDS) -> Any:
+        """For each [MASK] of a text, or of each text, the `top_k` likeliest tokens as (token, probability)."""
+        if not 1 <= top_k <= self.require_tokenizer().vocab_size:
+            raise InputError(f"top_k must be from 1 to the size of the vocabulary, but is {top_k}.")
+        results = []
+        for part in self.in_parts(to_segments([texts] if isinstance(texts, str) else list(texts))):
+            found = self.in_batches(self.traced(self.read, part), method=self._top_words, arguments=[top_k])
+            rows = zip(found["tokens"], found["probabilities"], found["num_masks"], strict=True)
+            for tokens, probabilities, count in rows:
+                masks = zip(to_python(tokens[:count]), probabilities[:count].tolist(), strict=True)
+                results.append([list(zip(*mask, strict=True)) for mask in masks])
         if [] in results:
             logger.warning(
                 "Text %d has no [MASK], written in capitals, within its first %d tokens.",
@@ -119,19 +129,54 @@ class BertPretrainer(BertModel):
             )
         return results[0] if isinstance(texts, str) else results
 
-    def top_words(self, texts: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _top_words(self, inputs: Inputs, top_k: int) -> Outputs:
         """The graph code that `fill_mask` and the export share. Rows with fewer masks are padded with "" and 0."""
         tokenizer = self.require_tokenizer()
-        inputs = self._pack((texts,), pad_to_longest=True)
         is_mask = (inputs["input_word_ids"] == tokenizer.vocabulary.mask_id) & (inputs["input_mask"] > 0)
         counts = tf.reduce_sum(tf.cast(is_mask, tf.int32), 1)
-        positions = tf.math.top_k(tf.cast(is_mask, tf.int32), tf.maximum(tf.reduce_max(counts), 0)).indices
-        read_at = positions - 1 if self.config.causal else positions
-        logits = self(inputs | {"masked_lm_positions": tf.maximum(read_at, 0)}, training=False)["masked_lm_logits"]
-        probabilities, ids = tf.math.top_k(tf.nn.softmax(logits[..., : tokenizer.vocab_size]), TOP_WORDS)
-        real = tf.sequence_mask(counts, shape_of(positions)[1])[..., None]
-        return {
-            "tokens": tf.where(real, tokenizer.ids_to_tokens(ids), ""),
-            "probabilities": tf.where(real, probabilities, 0.0),
-            "num_masks": counts,
-        }
+        most = tf.maximum(tf.reduce_max(counts), 0)
+        positions = tf.math.top_k(tf.cast(is_mask, tf.int32), most).indices
+        read_at = tf.maximum(positions - 1, 0) if self.config.causal else positions
+        states = self.encoder(inputs, training=False, positions=read_at)["sequence_output"]
+
+        logits = self._word_logits(tf.boolean_mask(states, tf.sequence_mask(counts, most)))  # [masks, vocabulary]
+        probabilities, best = tf.math.top_k(tf.nn.softmax(logits[:, : tokenizer.vocab_size]), top_k)
+
+        def by_text(values: tf.Tensor) -> tf.Tensor:
+            return tf.RaggedTensor.from_row_lengths(values, counts, validate=False).to_tensor()
+
+        tokens = tokenizer.ids_to_tokens(best)
+        return {"tokens": by_text(tokens), "probabilities": by_text(probabilities), "num_masks": counts}
+
+    # Feeding. A record holds its own labels.
+
+    def label_rows(self, labels: Any) -> Any:
+        raise InputError(_RECORDS_ONLY)
+
+    encode_labels = label_rows
+
+    def unpack(self, data: Batch) -> tuple[Inputs, dict[str, Targets]]:
+        record = ids.completed(data[0] if isinstance(data, tuple) else data)
+        if "masked_lm_ids" not in record:
+            raise InputError(_RECORDS_ONLY)
+        inputs = {name: record[name] for name in INPUT_NAMES}
+        real = tf.cast(record["input_mask"], tf.float32)
+        words = Targets(record["masked_lm_ids"], tf.cast(record["masked_lm_weights"], tf.float32))
+        if self.config.causal:
+            text = masking.unmask(record["input_word_ids"], record["masked_lm_positions"], *words)
+            next_words = Targets(*(tf.pad(column[:, 1:], [[0, 0], [0, 1]]) for column in (text, real)))
+            return inputs | {"input_word_ids": text}, {_WORDS: next_words}
+        targets = {_WORDS: words}
+        if self.next_sentence:
+            targets[_NEXT_SENTENCE] = Targets(tf.reshape(record["next_sentence_labels"], [-1]), real[:, 0])
+        return inputs | {"masked_lm_positions": record["masked_lm_positions"]}, targets
+
+    # Storing.
+
+    def hub_config(self) -> dict[str, Any]:
+        without_next_sentence = "BertLMHeadModel" if self.config.causal else "BertForMaskedLM"
+        return super().hub_config() | ({} if self.next_sentence else {"architectures": [without_next_sentence]})
+
+    @classmethod
+    def claim(cls, stored: StoredModel) -> Claim:
+        return Claim.PRETRAINING_HEAD if "cls.predictions.bias" in stored.tensors else Claim.NONE

@@ -24,7 +24,7 @@ def with_positions(model: M, count: int) -> M:
         raise InputError(
             f"max_position_embeddings can only grow, and is {model.config.max_position_embeddings} already."
         )
-    weights, name = slot_values(model.slots()), "embeddings.position_embeddings.weight"
+    weights, name = slot_values(model.every_slot()), "embeddings.position_embeddings.weight"
     weights[name] = weights[name][np.arange(count) % len(weights[name])]
     return model.copy(model.config.replace(max_position_embeddings=count), weights)
 
@@ -32,7 +32,7 @@ def with_positions(model: M, count: int) -> M:
 def with_words(model: M, pieces: Mapping[str, Sequence[int]]) -> M:
     """Adds words to the end of the vocabulary. Each starts as the mean of the pieces that it used to be split into."""
     assert model.tokenizer is not None
-    old, weights = model.tokenizer.vocabulary, slot_values(model.slots())
+    old, weights = model.tokenizer.vocabulary, slot_values(model.every_slot())
     for name in {"embeddings.word_embeddings.weight", "cls.predictions.bias"} & set(weights):
         means = [weights[name][list(ids)].mean(0, keepdims=True) for ids in pieces.values()]
         weights[name] = np.concatenate([weights[name][: len(old)], *means])
@@ -46,7 +46,7 @@ def with_blocks(model: M, blocks: Sequence[int]) -> M:
     if not blocks or any(not 0 <= block < count for block in blocks):
         raise InputError(f"The layers must be from 0 to {count - 1}, but are {list(blocks)}.")
     weights: dict[str, np.ndarray] = {}
-    for name, value in slot_values(model.slots()).items():
+    for name, value in slot_values(model.every_slot()).items():
         if match := re.fullmatch(r"encoder\.layer\.(\d+)\.(.+)", name):
             weights |= {
                 f"encoder.layer.{new}.{match[2]}": value for new, old in enumerate(blocks) if old == int(match[1])

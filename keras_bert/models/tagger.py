@@ -1,125 +1,149 @@
 """A label for each word: named entities, parts of speech."""
 
+import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Unpack
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from keras_bert.checkpoints.names import Slot, dense_slots
+from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
-from keras_bert.layers.dropout import dropout
-from keras_bert.layers.heads import output_layer
-from keras_bert.models import naming
-from keras_bert.models.base import Rows, check_same_count
-from keras_bert.models.pretrained import Tensors
-from keras_bert.models.windowed import WindowedModel, in_parts
+from keras_bert.models import windowed
+from keras_bert.models.encoder import BertEncoder
+from keras_bert.models.feeding import columns, ids, records
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.labelled import LabelledTask
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature
+from keras_bert.models.task import TaskOptions
 from keras_bert.tasks.entities import find_entities
+from keras_bert.tasks.entity_metric import EntityF1
 from keras_bert.text import windows, words
 from keras_bert.text.packing import Inputs, Segment
 from keras_bert.text.strings import cut_characters, to_python, to_strings
-from keras_bert.training.objectives import Objective, Targets, cross_entropy
+from keras_bert.training.batches import Batch
+from keras_bert.training.objectives import ONLY, Objective, Targets
 
-_ENTITY_FIELDS = {"text": "entities", "label": "entity_labels", "score": "entity_scores"}
-_ENTITY_FIELDS |= {"start": "entity_starts", "end": "entity_ends"}
+_ENTITY_FIELDS = {
+    "text": "entities",
+    "label": "entity_labels",
+    "score": "entity_scores",
+    "start": "entity_starts",
+    "end": "entity_ends",
+}
+_WORD_FIELDS = ("tokens", "words")
+_TAG_FIELDS = ("tags", "labels", "ner_tags", "ner", "upos")
+
+
+class _SplitTexts(NamedTuple):
+    """Texts as words, with each word's offsets and the windows that cover them."""
+
+    texts: tf.Tensor
+    words: words.Words
+    starts: tf.RaggedTensor
+    ends: tf.RaggedTensor
+    windows: windows.Windows
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
-class BertTagger(WindowedModel):
+class BertTagger(LabelledTask):
     """Labels the first token of each word. A text of any length is read as overlapping windows.
 
-    `fit` takes lists of words, or strings to split at spaces, with a list of tags (names or ids) for each.
-    `predict` gives logits, [windows, length, labels]; `tag` gives entities and `tag_words` a tag for each word.
+    `fit` takes lists of words, or strings to split at spaces, with a list of tags (names or ids) for each, and logs
+    entity F1 as `f1`. `predict` gives logits, [windows, length, labels]; `tag` gives entities and `tag_words` a tag for
+    each word.
+
+    >>> model = BertTagger(config, label_names=["O", "B-PER", "I-PER"], tokenizer=tokenizer)
+    >>> model.compile()
+    >>> history = model.fit([["ada", "sat"]], [["B-PER", "O"]], verbose=0)
+    >>> len(model.tag_words([["bob", "ran"]])[0])
+    2
 
     Args:
         config: A `BertConfig` or a `BertEncoder`.
         num_labels: The number of tags.
         label_names: In place of `num_labels`. They are kept with the model.
-        **kwargs: `tokenizer`, `max_seq_length`, `doc_stride`, `recompute`, `dtype`.
+        doc_stride: How many tokens apart windows start.
     """
 
     ARCHITECTURE = "BertForTokenClassification"
-    SETTINGS = (*WindowedModel.SETTINGS, "label_names")
+    HEAD_NAME = "tagger"
+    TAKES_PAIRS = False
 
     def __init__(
-        self, config: Any, num_labels: int | None = None, label_names: Sequence[str] | None = None, **kwargs: Any
+        self,
+        config: BertConfig | BertEncoder,
+        num_labels: int | None = None,
+        label_names: Sequence[str] | None = None,
+        doc_stride: int | None = None,
+        **kwargs: Unpack[TaskOptions],
     ) -> None:
-        super().__init__(config, **kwargs)
-        self.label_names = naming.resolve_names(num_labels, label_names)
-        self.num_labels = len(self.label_names)
-        self.head = output_layer(self.config, self.num_labels, "tagger")
-        self.build()
+        super().__init__(config, num_labels, label_names, **kwargs)
+        self.doc_stride = windowed.stride_for(self.max_seq_length, doc_stride)
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        states = self.encoder(inputs, training=training)["sequence_output"]
-        return self.head(dropout(states, self.config.hidden_dropout_prob, self.encoder.next_seed(training)))
+        return self.head(self.drop(self.encoder(inputs, training=training)["sequence_output"], training))
+
+    def objectives(self) -> Objective:
+        return Objective(self.labels, extra_metrics={"f1": functools.partial(EntityF1, self.label_names)})
+
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        def serve(texts: tf.Tensor) -> Outputs:
+            split = self._split(texts, options.max_text_tokens)
+            ragged = self._annotate(split, self(split.windows.inputs, training=False))
+            return {
+                **{name: column.to_tensor() for name, column in ragged.items()},
+                "num_words": tf.cast(ragged["words"].row_lengths(), tf.int32),
+                "num_entities": tf.cast(ragged["entities"].row_lengths(), tf.int32),
+                "truncated": split.windows.truncated,
+            }
+
+        on_texts = Signature(serve, [tf.TensorSpec([None], tf.string, "text")], unstable=("entity_scores",))
+        return {"serving_default": on_texts, "token_ids": windowed.logits_signature(self)}
+
+    # Finished results.
 
     def tag(self, texts: str | Sequence[str], batch_size: int | None = None) -> Any:
         """A text's entities as `{"text", "label", "score", "start", "end"}`, or a list of them for each text."""
         results = []
-        for part in self.parts_with_progress(to_strings([texts] if isinstance(texts, str) else list(texts))):
-            found = self.annotate(part, batch_size=batch_size)
-            columns = [to_python(found[name]) for name in _ENTITY_FIELDS.values()]
-            for count, *fields in zip(to_python(found["num_entities"]), *columns, strict=True):
-                results.append(
-                    [dict(zip(_ENTITY_FIELDS, row, strict=True)) for row in zip(*fields, strict=True)][:count]
-                )
+        for part in self.in_parts(to_strings([texts] if isinstance(texts, str) else list(texts))):
+            split = self.traced(self._split, part)
+            found = self.traced(self._annotate, split, windowed.window_logits(self, split.windows, batch_size))
+            fields = [to_python(found[name].values) for name in _ENTITY_FIELDS.values()]
+            entities = [dict(zip(_ENTITY_FIELDS, entity, strict=True)) for entity in zip(*fields, strict=True)]
+            results += _by_row(entities, found["entities"])
         return results[0] if isinstance(texts, str) else results
 
-    def tag_words(self, sentences: Sequence[Sequence[str]], batch_size: int | None = None) -> list[list[str]]:
-        """A tag for every word of sentences that are already split into words."""
+    def tag_words(
+        self, sentences: Sequence[Sequence[str]], batch_size: int | None = None, with_probabilities: bool = False
+    ) -> list[list[Any]]:
+        """A tag, or (tag, probability), for every word of sentences that are already split into words."""
         if any(isinstance(sentence, str) for sentence in sentences):
             raise InputError('tag_words takes a list of words for each sentence: [["Ada", "left"]]. For text, use tag.')
-        best = tf.ragged.map_flat_values(tf.argmax, self.word_logits(sentences, batch_size), 1)
-        return [[self.label_names[index] for index in row] for row in best.to_list()]
+        logits = self.word_logits(sentences, batch_size)
+        found = self.labels.decode(logits.values)
+        tags = to_python(found["label"])
+        if with_probabilities:
+            tags = list(zip(tags, np.max(found["probabilities"], 1).tolist(), strict=True))
+        return _by_row(tags, logits)
 
     def split_words(self, texts: Sequence[str]) -> list[list[str]]:
         """Each text's words, as `tag` finds them."""
         bounds: list[Any] = []
-        for part in in_parts(to_strings(list(texts))):
-            _, starts, ends = words.from_texts(self.require_tokenizer(), part)
-            bounds += map(zip, starts.to_list(), ends.to_list())
+        for part in columns.in_parts(to_strings(list(texts))):
+            split = self.traced(self._split, part)
+            bounds += map(zip, split.starts.to_list(), split.ends.to_list())
         return [[text[start:end] for start, end in each] for text, each in zip(texts, bounds, strict=True)]
 
     def word_logits(self, sentences: Sequence[Sequence[str]], batch_size: int | None = None) -> tf.RaggedTensor:
         """[sentences, words, labels]."""
-        parts = (
-            words.from_lists(self.require_tokenizer(), part) for part in self.parts_with_progress(_ragged(sentences))
-        )
-        return tf.concat([self._word_logits(part, None, batch_size)[0] for part in parts], 0)
-
-    def annotate(self, texts: tf.Tensor, max_tokens: int | None = None, batch_size: int | None = None) -> Inputs:
-        """The graph code that `tag` and the export share. Rows are padded with "" and 0."""
-        tokenizer = self.require_tokenizer()
-        texts = texts if max_tokens is None else tokenizer.shorten(texts, max_tokens)
-        split, starts, ends = words.from_texts(tokenizer, texts, max_tokens)
-        logits, truncated = self._word_logits(split, max_tokens, batch_size)
-        tag_ids = logits.with_values(tf.argmax(logits.values, 1))
-        scores = logits.with_values(tf.reduce_max(tf.nn.softmax(logits.values), 1))
-
-        def cut(starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.RaggedTensor:
-            return starts.with_values(cut_characters(texts, starts.value_rowids(), starts.values, ends.values))
-
-        first, last, types = find_entities(tag_ids, self.label_names)
-        entity_starts, entity_ends = tf.gather(starts.values, first), tf.gather(ends.values, last)
-        member_scores = tf.gather(scores.values, tf.ragged.range(first.values, last.values + 1))
-        ragged = {
-            "words": cut(starts, ends),
-            "tags": tf.gather(tf.constant(self.label_names), tag_ids),
-            "scores": scores,
-            "starts": starts,
-            "ends": ends,
-            "entities": cut(entity_starts, entity_ends),
-            "entity_labels": types,
-            "entity_scores": first.with_values(tf.reduce_mean(member_scores, 1)),
-            "entity_starts": entity_starts,
-            "entity_ends": entity_ends,
-        }
-        counts = {
-            "num_words": tf.cast(starts.row_lengths(), tf.int32),
-            "num_entities": tf.cast(first.row_lengths(), tf.int32),
-        }
-        return {name: column.to_tensor() for name, column in ragged.items()} | counts | {"truncated": truncated}
+        parts = []
+        for part in self.in_parts(_ragged(sentences)):
+            split, found = self.traced(self._read_words, part)
+            parts.append(self.traced(self._by_word, split, found, windowed.window_logits(self, found, batch_size)))
+        return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
 
     def slide(self, split: words.Words, max_tokens: int | None = None, pad_to_longest: bool = False) -> windows.Windows:
         vocabulary = self.require_tokenizer().vocabulary
@@ -127,86 +151,140 @@ class BertTagger(WindowedModel):
             Segment.of(split.ids), vocabulary, self.max_seq_length, self.doc_stride, None, max_tokens, pad_to_longest
         )
 
-    def _word_logits(
-        self, split: words.Words, max_tokens: int | None, batch_size: int | None
-    ) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        found = self.slide(split, max_tokens, pad_to_longest=not self.static_shapes)
-        by_token = found.per_token(self.window_logits(found, batch_size), tf.size(split.ids.values))
-        return tf.gather(by_token, split.first_tokens), found.truncated
+    def _read_words(self, sentences: tf.RaggedTensor) -> tuple[words.Words, windows.Windows]:
+        split = words.from_lists(self.require_tokenizer(), sentences)
+        return split, self.slide(split, pad_to_longest=not self.static_shapes)
 
-    def make_objectives(self) -> dict[str, Objective]:
-        return {"labels": Objective("loss", cross_entropy, [keras.metrics.SparseCategoricalAccuracy(name="accuracy")])}
+    def _split(self, texts: tf.Tensor, max_tokens: int | None = None) -> _SplitTexts:
+        tokenizer = self.require_tokenizer()
+        texts = texts if max_tokens is None else tokenizer.shorten(texts, max_tokens)
+        split, starts, ends = words.from_texts(tokenizer, texts, max_tokens)
+        return _SplitTexts(texts, split, starts, ends, self.slide(split, max_tokens, not self.static_shapes))
 
-    def unpack(self, data: Any) -> tuple[Inputs, dict[str, Targets]]:
-        """A label for each position. One that is negative, or a row of zero probabilities, counts for nothing."""
-        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+    def _by_word(self, split: words.Words, found: windows.Windows, logits: tf.Tensor) -> tf.RaggedTensor:
+        return tf.gather(found.per_token(logits, tf.size(split.ids.values)), split.first_tokens)
+
+    def _annotate(self, split: _SplitTexts, window_logits: tf.Tensor) -> dict[str, tf.RaggedTensor]:
+        """The graph code that `tag` and the export share."""
+        logits = self._by_word(split.words, split.windows, window_logits)
+        tag_ids = logits.with_values(tf.argmax(logits.values, 1))
+        scores = logits.with_values(tf.reduce_max(tf.nn.softmax(logits.values), 1))
+
+        def cut(starts: tf.RaggedTensor, ends: tf.RaggedTensor) -> tf.RaggedTensor:
+            return starts.with_values(cut_characters(split.texts, starts.value_rowids(), starts.values, ends.values))
+
+        first, last, types = find_entities(tag_ids, self.label_names)
+        entity_starts, entity_ends = tf.gather(split.starts.values, first), tf.gather(split.ends.values, last)
+        member_scores = tf.gather(scores.values, tf.ragged.range(first.values, last.values + 1))
+        return {
+            "words": cut(split.starts, split.ends),
+            "tags": tf.gather(tf.constant(self.label_names), tag_ids),
+            "scores": scores,
+            "starts": split.starts,
+            "ends": split.ends,
+            "entities": cut(entity_starts, entity_ends),
+            "entity_labels": types,
+            "entity_scores": first.with_values(tf.reduce_mean(member_scores, 1)),
+            "entity_starts": entity_starts,
+            "entity_ends": entity_ends,
+        }
+
+    # Feeding. Each word's label goes on its first token, in the one window that shows it with most context.
+
+    def pick_fields(self, record: records.Record) -> Data:
+        if (sentences := records.first_of(record, _WORD_FIELDS)) is None:
+            raise InputError(f"None of the fields {', '.join(record)} is tokens or words. Give (words, tags) instead.")
+        return Data(sentences, records.first_of(record, _TAG_FIELDS))
+
+    def is_batched(self, element: Any) -> bool:
+        """A vector of strings is a batch of sentences, unless it is called words or has a vector of tags beside it."""
+        if isinstance(element, dict) and not ids.has_ids(element):
+            return bool(self.pick_fields(element).x.shape.rank == 2)
+        if isinstance(element, tuple) and len(element) > 1 and not ids.has_ids(element[0]):
+            return bool(element[1].shape.rank >= 2)
+        return super().is_batched(element)
+
+    def text_rows(self, data: Data) -> Data:
+        sentences = _ragged(data.x)
+        tags = None if data.y is None else self.label_rows(data.y)
+        columns.check_same_count(sentences, tags)
+        if tags is not None and tf.size(unequal := tf.where(tags.row_lengths() != sentences.row_lengths())):
+            row = int(unequal[0, 0])
+            raise InputError(f"Sentence {row} has {len(sentences[row])} words but {len(tags[row])} tags.")
+        return windowed.encode_in_parts(self, Data(sentences, tags, data.weights))
+
+    def label_rows(self, labels: Any) -> tf.RaggedTensor:
+        """A row of tags for each sentence. A negative id marks a word or a position that counts for nothing."""
+        if isinstance(labels, tf.RaggedTensor):
+            return labels
+        rows = [list(row) for row in (labels.numpy() if tf.is_tensor(labels) else labels)]
+        tags = [tag for row in rows for tag in row]
+        counted = [index for index, tag in enumerate(tags) if not (isinstance(tag, int | np.number) and tag < 0)]
+        encoded = self.labels.encode([tags[index] for index in counted])
+        values = np.full([len(tags), *encoded.shape[1:]], -1, encoded.dtype)
+        values[counted] = encoded
+        return tf.RaggedTensor.from_row_lengths(values, np.array(list(map(len, rows)), np.int64))
+
+    def encode_labels(self, labels: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
+        """For inputs that are ids, with a label for each position."""
+        if labels.shape.rank == 3:
+            return labels.to_tensor() if isinstance(labels, tf.RaggedTensor) else labels
+        tags = labels if isinstance(labels, tf.RaggedTensor) else tf.RaggedTensor.from_tensor(labels)
+        encoded = tags.with_values(self._tag_ids(tags.values)).to_tensor(-1)
+        return encoded if tags is labels else tf.ensure_shape(encoded, labels.shape)
+
+    def _tag_ids(self, tags: tf.Tensor) -> tf.Tensor:
+        if tags.dtype == tf.string or tags.shape.rank > 1:
+            return self.labels.encode_tensor(tags)
+        return tf.where(tags < 0, -1, self.labels.encode_tensor(tf.maximum(tags, 0)))
+
+    def encode_batch(self, data: Data) -> Data:
+        sentences = data.x
+        if not isinstance(sentences, tf.RaggedTensor):  # Sentences to split, or rows of words that are padded with "".
+            is_whole = sentences.shape.rank == 1
+            sentences = tf.strings.split(sentences) if is_whole else tf.RaggedTensor.from_tensor(sentences, padding="")
+        split = words.from_lists(self.require_tokenizer(), sentences)
+        found = self.slide(split)
+        if data.y is None:
+            return Data(found.inputs)
+
+        tags = data.y
+        if not isinstance(tags, tf.RaggedTensor):
+            tags = tf.RaggedTensor.from_tensor(tags, sentences.row_lengths())
+        one_each = tf.debugging.assert_equal(tags.row_lengths(), sentences.row_lengths(), "Each word needs one tag.")
+        with tf.control_dependencies([] if one_each is None else [one_each]):
+            tags = self._tag_ids(tags.values)
+        unlabelled = tf.fill([1, *tags.shape[1:]], tf.constant(-1 if tags.shape.rank == 1 else 0, tags.dtype))
+        # Words and tokens are numbered from 1 here, and 0 stands for none.
+        word_numbers = tf.range(1, tf.size(split.first_tokens.values) + 1)
+        first_tokens = split.first_tokens.values[:, None] + 1
+        word_of_token = tf.scatter_nd(first_tokens, word_numbers, [tf.size(split.ids.values) + 1])
+        word_at = tf.gather(word_of_token, tf.where(found.owned, found.tokens + 1, 0))
+        placed = tf.gather(tf.concat([unlabelled, tags], 0), word_at)
+        return Data(found.inputs, placed, windowed.for_each_window(data.weights, found))
+
+    def unpack(self, data: Batch) -> tuple[Inputs, dict[str, Targets]]:
+        """A label that is negative, or a row of zero probabilities, counts for nothing."""
+        inputs, labels, weights = Data(*data) if isinstance(data, tuple) else Data(data)
         if labels is None:
             raise InputError("Training and evaluation need labels.")
-        inputs = {"input_mask": tf.ones_like(inputs["input_word_ids"]), **inputs}
-        labelled = labels >= 0 if labels.shape.rank == 2 else tf.reduce_any(labels != 0, 2)
-        real = tf.cast(labelled & (inputs["input_mask"] > 0), tf.float32)
+        inputs = ids.completed(inputs)
+        labelled = labels >= 0 if labels.shape.rank == 2 else tf.reduce_any(labels > 0, 2)
+        real = tf.cast(labelled & tf.cast(inputs["input_mask"], tf.bool), tf.float32)
         if weights is not None:
             real *= tf.cast(weights[:, None] if weights.shape.rank == 1 else weights, tf.float32)
-        return inputs, {"labels": Targets(tf.maximum(labels, 0), real)}
-
-    def text_rows(self, x: Any, y: Any, weights: tf.Tensor | None) -> Rows:
-        sentences = _ragged(x)
-        check_same_count(sentences, y, weights)
-        if y is not None and not isinstance(y, tf.RaggedTensor):
-            y = self.tag_ids(y)
-        if y is not None and tf.size(unequal := tf.where(y.row_lengths() != sentences.row_lengths())):
-            row = int(unequal[0, 0])
-            raise InputError(f"Sentence {row} has {len(sentences[row])} words but {len(y[row])} tags.")
-        return self.encode_in_parts(sentences, y, weights)
-
-    def tag_ids(self, tags: Sequence[Sequence[str | int]]) -> tf.RaggedTensor:
-        flat = [tag for row in tags for tag in row]
-        self.label_names = naming.names_for(self.label_names, {tag for tag in flat if isinstance(tag, str)})
-        ids = [self.label_names.index(tag) if isinstance(tag, str) else int(tag) for tag in flat]
-        if max(ids, default=0) >= self.num_labels:
-            raise InputError(f"The tag id {max(ids)} is too high for {self.num_labels} labels.")
-        return tf.RaggedTensor.from_row_lengths(tf.constant(ids, tf.int32), tf.constant(list(map(len, tags)), tf.int64))
-
-    def encode_batch(self, x: Any, *labels: Any) -> Rows:
-        """Each word's label goes on its first token, in the one window that shows it with most context."""
-        if not isinstance(x, tf.RaggedTensor):  # Sentences to split, or rows of words that are padded with "".
-            x = tf.strings.split(x) if x.shape.rank == 1 else tf.RaggedTensor.from_tensor(x, padding="")
-        split = words.from_lists(self.require_tokenizer(), x)
-        found = self.slide(split)
-        if not labels:
-            return (found.inputs,)
-        ragged = isinstance(labels[0], tf.RaggedTensor)
-        tags = labels[0] if ragged else tf.RaggedTensor.from_tensor(labels[0], x.row_lengths())
-        tags = naming.to_ids(tags.values, self.label_names)
-        unlabelled = tf.fill([1, *tags.shape[1:]], tf.constant(-1 if tags.shape.rank == 1 else 0, tags.dtype))
-        word_numbers = tf.range(1, tf.size(split.first_tokens.values) + 1)
-        word_of_token = tf.scatter_nd(
-            split.first_tokens.values[:, None] + 1, word_numbers, [tf.size(split.ids.values) + 1]
-        )
-        placed = tf.gather(
-            tf.concat([unlabelled, tags], 0), tf.gather(word_of_token, tf.where(found.owned, found.tokens + 1, 0))
-        )
-        return found.inputs, placed, *(tf.gather(weights, found.rows) for weights in labels[1:])
-
-    def is_unlabelled(self, dataset: tf.data.Dataset) -> bool:
-        """A tagger reads no pairs, so a second column of strings is tags."""
-        return len(dataset.element_spec) == 1
-
-    def head_slots(self) -> list[Slot]:
-        return dense_slots(self.head, "classifier")
-
-    def hub_config(self) -> dict[str, Any]:
-        return super().hub_config() | naming.to_hub(self.label_names)
-
-    @classmethod
-    def adopt_head(cls, hub_config: dict[str, Any], tensors: Tensors, given: dict[str, Any]) -> dict[str, Any] | None:
-        names = naming.adopt(hub_config, tensors, given)
-        return names and {**(super().adopt_head(hub_config, tensors, given) or {}), **names}
+        return inputs, {ONLY: Targets(tf.maximum(labels, 0), real)}
 
 
 def _ragged(sentences: Any) -> tf.RaggedTensor:
     if isinstance(sentences, tf.RaggedTensor):
         return sentences
-    rows = [sentence.split() if isinstance(sentence, str) else sentence for sentence in sentences]
+    rows = to_python(sentences) if tf.is_tensor(sentences) else sentences
+    rows = [sentence.split() if isinstance(sentence, str | bytes) else sentence for sentence in rows]
     lengths = tf.constant([len(row) for row in rows], tf.int64)
-    return tf.RaggedTensor.from_row_lengths(to_strings([word for row in rows for word in row]), lengths)
+    return tf.RaggedTensor.from_row_lengths(to_strings([word for row in rows for word in row]), lengths, validate=False)
+
+
+def _by_row(items: list[Any], like: tf.RaggedTensor) -> list[list[Any]]:
+    splits = like.row_splits.numpy().tolist()
+    return [items[start:end] for start, end in itertools.pairwise(splits)]

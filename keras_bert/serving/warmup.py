@@ -1,11 +1,12 @@
 """Sample requests, which TF Serving replays before it lets traffic reach a new version."""
 
 import os
+from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
 
 from keras_bert import files
-from keras_bert.serving.signatures import Signature
 from keras_bert.text.preprocessor import pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 
@@ -16,15 +17,22 @@ _TEXTS = ["A short [MASK].", "Zoë left Málaga for 東京 in May, and wrote a l
 Request = dict[str, tf.Tensor]
 
 
-def sample_request(signature: Signature, tokenizer: BertTokenizer, max_length: int) -> Request:
+def sample_request(
+    specs: Sequence[tf.TensorSpec], tokenizer: BertTokenizer | None = None, max_length: int = 0
+) -> Request:
+    """Texts for each input of strings, their ids for the encoder's inputs, and ones for any other."""
     texts = tf.constant(_TEXTS)
-    columns = {"choices": tf.stack([texts, texts[::-1]], 1), **pack_texts(tokenizer, (texts,), max_length, True)}
+    ids = pack_texts(tokenizer, (texts,), max_length, pad_to_longest=True) if tokenizer else {}
 
     def column(spec: tf.TensorSpec) -> tf.Tensor:
-        value = columns.get(spec.name, texts)
-        return value if value.shape.rank == spec.shape.rank else value[:, None]
+        if spec.name in ids:
+            return ids[spec.name] if spec.shape.rank == 2 else ids[spec.name][:, None]
+        shape = [len(_TEXTS), *(size or len(_TEXTS) for size in spec.shape[1:])]
+        if spec.dtype != tf.string:
+            return tf.ones(shape, spec.dtype)
+        return tf.gather(texts, np.indices(shape).sum(0) % len(_TEXTS))
 
-    return {spec.name: column(spec) for spec in signature.inputs}
+    return {spec.name: column(spec) for spec in specs}
 
 
 def write_warmup(export_dir: str, requests: dict[str, Request]) -> None:

@@ -1,1 +1,1 @@
-"""The training step that every model shares, and what a long run needs around it."""
+"""The training step that every model shares: objectives, metrics, optimizers and strategies."""

@@ -1,21 +1,25 @@
 """Batches of rows that are held in memory, and padding a batch with rows that count for nothing."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
 from keras_bert.layers.layout import shape_of
 
+Nest = TypeVar("Nest")  # Tensors with a row for each example, in tuples and dicts.
+Batch = tuple[Any, ...] | dict[str, tf.Tensor]  # (inputs, labels) with any weights, or inputs alone.
 
-def count_rows(batch: Any) -> int | tf.Tensor:
+
+def count_rows(batch: object) -> int | tf.Tensor:
     return shape_of(tf.nest.flatten(batch)[0])[0]
 
 
-def pad_rows(batch: Any, multiple: int) -> Any:
+def pad_rows(batch: Nest, multiple: int) -> Nest:
     """Appends rows of zeros up to a multiple, which is at least one row. A row with no input mask has no targets."""
     rows = count_rows(batch)
-    missing = -rows % multiple + multiple * (int(rows == 0) if isinstance(rows, int) else tf.cast(rows == 0, tf.int32))
+    is_empty = int(rows == 0) if isinstance(rows, int) else tf.cast(rows == 0, tf.int32)
+    missing = -rows % multiple + multiple * is_empty
     if isinstance(missing, int) and missing == 0:
         return batch
 
@@ -23,6 +27,20 @@ def pad_rows(batch: Any, multiple: int) -> Any:
         return tf.concat([column, tf.zeros([missing, *shape_of(column)[1:]], column.dtype)], 0)
 
     return tf.nest.map_structure(pad, batch)
+
+
+def split_rows(batch: Nest, parts: int) -> Nest:
+    """[rows, ...] to [parts, rows / parts, ...]."""
+
+    def split(column: tf.Tensor) -> tf.Tensor:
+        rows, *rest = shape_of(column)
+        return tf.reshape(column, [parts, rows // parts, *rest])
+
+    return tf.nest.map_structure(split, batch)
+
+
+def join_rows(stacked: Nest) -> Nest:
+    return tf.nest.map_structure(lambda column: tf.reshape(column, [-1, *shape_of(column)[2:]]), stacked)
 
 
 def fill_batches(dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
@@ -52,5 +70,5 @@ def endless_passes(count: int, batch_size: int, seed: int, start_step: int) -> t
     return tf.data.Dataset.counter(first_epoch).flat_map(shuffled).skip(skipped).batch(batch_size, drop_remainder=True)
 
 
-def take_rows(columns: Any, numbers: tf.data.Dataset) -> tf.data.Dataset:
+def take_rows(columns: Batch, numbers: tf.data.Dataset) -> tf.data.Dataset:
     return numbers.map(lambda rows: tf.nest.map_structure(lambda column: tf.gather(column, rows), columns))

@@ -22,20 +22,37 @@ class SummedGradientOptimizer(keras.optimizers.Optimizer):
     def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         raise NotImplementedError
 
-    def decays(self, variable: Any) -> bool:
+    def decays(self, variable: tf.Variable) -> bool:
         """Whether the variable is subject to weight decay, which the subclass applies in `update_step`."""
         return bool(self._use_weight_decay(variable))
 
-    def index_of(self, variable: Any) -> int:
+    def steps_taken(self) -> int:
+        """The step that a schedule is given."""
+        return int(self._iterations.numpy())
+
+    def index_of(self, variable: tf.Variable) -> int:
         return int(self._get_variable_index(variable))
 
-    def _all_reduce_sum_gradients(self, grads_and_vars: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+    def _all_reduce_sum_gradients(
+        self, grads_and_vars: list[tuple[tf.Tensor, tf.Variable]]
+    ) -> list[tuple[tf.Tensor, tf.Variable]]:
         dense = [(tf.convert_to_tensor(gradient), variable) for gradient, variable in grads_and_vars]
         gradients, variables = zip(*super()._all_reduce_sum_gradients(dense), strict=True)
         return list(zip(self.after_sum(list(gradients)), variables, strict=True))
 
-    def _apply_weight_decay(self, variables: Any) -> None:
+    def _apply_weight_decay(self, variables: list[tf.Variable]) -> None:
         pass
+
+
+def monitor_mode(metric: keras.Metric) -> str | None:
+    """Whether a callback should want the metric at its "max" or "min". Keras asks only metrics that it compiled."""
+    return {"up": "max", "down": "min"}.get(getattr(metric, "_direction", None) or "")
+
+
+class HigherIsBetter:
+    """A mixin for our own metrics."""
+
+    _direction = "up"
 
 
 def is_validation_pass(evaluate_kwargs: dict[str, Any]) -> bool:

@@ -1,14 +1,18 @@
-"""What a model is trained to predict: targets, their loss, and the running scores."""
+"""What a model is trained to predict: the labels of one output, their loss, and the metrics beside it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from keras_bert.errors import InputError
+from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, LabelSpace
 
 LossFunction = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+MetricSpec: TypeAlias = str | keras.Metric | LossFunction
+
+ONLY = "labels"  # The key of a lone objective, whose logs have no prefix.
 
 
 class Targets(NamedTuple):
@@ -25,51 +29,48 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(tf.cast(labels, tf.int32), logits)
 
 
-def per_target_loss(loss: Any) -> LossFunction:
-    """A Keras loss without its reduction, which the training step does over all replicas and micro-batches."""
-    resolved = keras.losses.get(loss)
-    is_object = isinstance(resolved, keras.losses.Loss)
-    name = resolved.name if is_object else getattr(resolved, "__name__", "")
-    stock = resolved.__module__.startswith("keras.")
-    if stock and "crossentropy" in name and not (is_object and resolved.get_config().get("from_logits")):
-        raise InputError(f"The model returns logits, but the loss {name} expects probabilities. Set from_logits=True.")
-    function: LossFunction = resolved.call if is_object else resolved
-    return function
+def _binary_cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return keras.losses.binary_crossentropy(labels, logits, from_logits=True)
 
 
+USUAL_LOSSES: dict[str, LossFunction] = {
+    CLASSES: cross_entropy,
+    MULTI_LABEL: _binary_cross_entropy,
+    REGRESSION: keras.losses.mean_squared_error,
+}
+
+
+@dataclasses.dataclass(frozen=True)
 class Objective:
-    """One loss, a weighted mean over its targets, with the metrics that are reported beside it."""
+    """What one output of a task is trained on. With `labels` alone it has their kind's usual loss and metrics.
 
-    def __init__(
-        self,
-        name: str,
-        loss: LossFunction,
-        metrics: Sequence[keras.Metric] = (),
-        weighted_metrics: Sequence[keras.Metric] = (),
-        epsilon: float = 0.0,
-    ) -> None:
-        self.loss = loss
-        self.epsilon = epsilon  # Added to the count of targets.
-        self.mean_loss = keras.metrics.Mean(name=name)
-        self.metrics, self.weighted_metrics = list(metrics), list(weighted_metrics)
+    >>> Objective(LabelSpace(["low", "high"]), metrics=["accuracy", "auc"]).kind
+    'classification'
 
-    def measure(self, targets: Targets, logits: tf.Tensor) -> tf.Tensor:
-        """Updates the running scores and returns the weighted sum of the losses."""
-        losses = tf.cast(self.loss(targets.labels, logits), tf.float32)
-        self.mean_loss.update_state(losses, targets.weights)
-        for metric in self.metrics:
-            metric.update_state(targets.labels, logits, tf.cast(targets.weights > 0, tf.float32))
-        for metric in self.weighted_metrics:
-            metric.update_state(targets.labels, logits, targets.weights)
-        return tf.reduce_sum(losses * targets.weights)
+    Args:
+        labels: Turns users' labels into numbers. Without it they reach the loss as they are.
+        loss: From labels and the output to a loss for each example. The step takes their weighted mean.
+        metrics: As for `compile`.
+        extra_metrics: Makers of metrics, by name, that are logged whatever `compile` is given. They are in the list
+            that `evaluate` returns only if it is given their name.
+        kind: That of `labels`. Give it where there are none, so that stock metrics get the form they expect.
+        whole_batch: The loss compares examples with each other, so it is given all those of the global batch at
+            once, however that is divided among replicas and micro-batches.
+        epsilon: Added to the count of targets.
+    """
+
+    labels: LabelSpace | None = None
+    loss: LossFunction | keras.Loss | None = None
+    metrics: Sequence[MetricSpec] | None = None
+    extra_metrics: Mapping[str, Callable[[], keras.Metric]] = dataclasses.field(default_factory=dict)
+    kind: str | None = None
+    whole_batch: bool = False
+    epsilon: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.labels is not None:
+            object.__setattr__(self, "kind", self.labels.kind)
 
 
-class TotalLoss(keras.Metric):
-    """The sum of several objectives' mean losses, which unlike a mean of sums does not depend on the batching."""
-
-    def __init__(self, objectives: Sequence[Objective]) -> None:
-        super().__init__(name="loss")
-        self._results = [objective.mean_loss.result for objective in objectives]
-
-    def result(self) -> tf.Tensor:
-        return sum(result() for result in self._results)
+def by_output(objectives: Objective | dict[str, Objective]) -> dict[str, Objective]:
+    return {ONLY: objectives} if isinstance(objectives, Objective) else dict(objectives)

@@ -1,4 +1,4 @@
-"""The original's optimizer and schedule, and LAMB."""
+"""The original's optimizer, and LAMB."""
 
 import logging
 from typing import Any
@@ -8,27 +8,10 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.training.keras_internals import SummedGradientOptimizer
+from keras_bert.training.schedule import WarmupLinearDecay
+from keras_bert.training.stock_optimizers import inner_optimizer
 
 logger = logging.getLogger(__name__)
-
-
-@keras.saving.register_keras_serializable(package="keras_bert")
-class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
-    """lr·t/W for the first W updates, then lr·(1 - t/T). As in the original, the rate steps down at W."""
-
-    def __init__(self, learning_rate: float, num_train_steps: int, num_warmup_steps: int) -> None:
-        self.learning_rate = learning_rate
-        self.num_train_steps = num_train_steps
-        self.num_warmup_steps = num_warmup_steps
-
-    def __call__(self, step: Any) -> tf.Tensor:
-        step = tf.cast(step, tf.float32)
-        rising = step / max(self.num_warmup_steps, 1)
-        falling = tf.maximum(1 - step / self.num_train_steps, 0.0)
-        return self.learning_rate * tf.where(step < self.num_warmup_steps, rising, falling)
-
-    def get_config(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("learning_rate", "num_train_steps", "num_warmup_steps")}
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -40,7 +23,7 @@ class BertAdam(SummedGradientOptimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
+        learning_rate: float | keras.optimizers.schedules.LearningRateSchedule,
         weight_decay: float = 0.01,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
@@ -54,10 +37,29 @@ class BertAdam(SummedGradientOptimizer):
             raise InputError("Clip with max_grad_norm. Keras's own settings clip each replica before the sum.")
         super().__init__(learning_rate=learning_rate, weight_decay=weight_decay, name=name, **kwargs)
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
-        self.schedule = learning_rate
+        self.schedule = learning_rate if isinstance(learning_rate, WarmupLinearDecay) else None
+        self._has_warned = False
         self.max_grad_norm = max_grad_norm
         self.bias_correction = bias_correction
         self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+
+    @property
+    def learning_rate(self) -> tf.Tensor:
+        return super().learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float | keras.optimizers.schedules.LearningRateSchedule) -> None:
+        """A rate that is set, as `ReduceLROnPlateau` sets it, holds from then on in place of the schedule."""
+        if self.schedule is None or callable(rate):
+            SummedGradientOptimizer.learning_rate.fset(self, rate)
+            self.schedule = rate if isinstance(rate, WarmupLinearDecay) else None
+        elif float(rate) == 0 == float(self.learning_rate) and self.schedule.fixed_rate is None:
+            raise InputError(
+                "The learning rate would be held at 0, where the warm-up starts. To derive each rate from the one "
+                "before, call create_optimizer with num_warmup_steps=0."
+            )
+        else:
+            self.schedule.fix(float(rate))
 
     def build(self, variables: list[keras.Variable]) -> None:
         if not self.built:
@@ -65,6 +67,12 @@ class BertAdam(SummedGradientOptimizer):
             self.means, self.squares = self.add_optimizer_variables(variables, ["m", "v"])
 
     def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        if self.schedule is not None and not self.schedule.has_length and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "The number of updates is not known, so the learning rate does not decay. "
+                "Give create_optimizer num_train_steps."
+            )
         return list(tf.clip_by_global_norm(gradients, self.max_grad_norm)[0]) if self.max_grad_norm else gradients
 
     def corrections(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -74,7 +82,7 @@ class BertAdam(SummedGradientOptimizer):
         step = tf.cast(self.iterations, tf.float32) + 1
         return 1 - self.beta_1**step, 1 - self.beta_2**step
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
         """w -= lr·(m / (√v + ε) + decay·w), where one fused kernel does all but the decay."""
         index, rate = self.index_of(variable), tf.cast(learning_rate, tf.float32)
         mean_correction, square_correction = self.corrections()
@@ -105,7 +113,7 @@ class BertAdam(SummedGradientOptimizer):
 class BertLamb(BertAdam):
     """LAMB (You et al., 2020), for large batches: each decayed tensor's update is scaled to the tensor's own norm."""
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: Any) -> None:
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
         index = self.index_of(variable)
         mean = self.beta_1 * self.means[index].value + (1 - self.beta_1) * gradient
         square = self.beta_2 * self.squares[index].value + (1 - self.beta_2) * tf.square(gradient)
@@ -120,17 +128,28 @@ class BertLamb(BertAdam):
         self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * update)
 
 
-def warn_if_schedule_ends(optimizer: keras.optimizers.Optimizer, coming_steps: int) -> None:
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    if isinstance(inner, BertAdam) and isinstance(inner.schedule, WarmupLinearDecay):
-        last, limit = int(keras.ops.convert_to_numpy(inner.iterations)) + coming_steps, inner.schedule.num_train_steps
-        if last > limit * 1.01:
-            logger.warning(
-                "Training will reach update %d, but the learning rate is 0 from update %d on. "
-                "Set num_train_steps to the batches in an epoch times the epochs.",
-                last,
-                limit,
-            )
+def follows_fit(optimizer: keras.Optimizer) -> bool:
+    """Whether its schedule takes its length from each call of `fit`."""
+    schedule = getattr(inner_optimizer(optimizer), "schedule", None)
+    return isinstance(schedule, WarmupLinearDecay) and schedule.num_train_steps is None
+
+
+def prepare_schedule(optimizer: keras.Optimizer, steps_per_epoch: int | None, epochs: range) -> None:
+    """Lays a schedule that has no length over the epochs, from epoch 0 on. Warns if one that has will run out."""
+    inner = inner_optimizer(optimizer)
+    if not isinstance(inner, BertAdam) or inner.schedule is None or inner.schedule.fixed_rate is not None:
+        return
+    done, limit = inner.steps_taken(), inner.schedule.num_train_steps
+    if limit is None:
+        if steps_per_epoch:
+            inner.schedule.plan(done - epochs.start * steps_per_epoch, epochs.stop * steps_per_epoch)
+    elif (last := done + (steps_per_epoch or 1) * len(epochs)) > limit * 1.01:
+        logger.warning(
+            "Training will reach update %d, but the learning rate is 0 from update %d on. "
+            "Leave num_train_steps out, and fit will set it.",
+            last,
+            limit,
+        )
 
 
 OPTIMIZERS = {"adam": BertAdam, "lamb": BertLamb}
@@ -138,7 +157,7 @@ OPTIMIZERS = {"adam": BertAdam, "lamb": BertLamb}
 
 def create_optimizer(
     learning_rate: float,
-    num_train_steps: int,
+    num_train_steps: int | None = None,
     num_warmup_steps: int | None = None,
     optimizer: str = "adam",
     bias_correction: bool | None = None,
@@ -151,19 +170,18 @@ def create_optimizer(
 
     Args:
         learning_rate: The peak rate.
-        num_train_steps: When the rate reaches zero: the batches in an epoch times the epochs.
-        num_warmup_steps: A tenth of `num_train_steps` if not given.
+        num_train_steps: When the rate reaches zero: by default at the end of each call of a task's `fit`.
+        num_warmup_steps: A tenth of the steps if not given.
         optimizer: "adam" or "lamb".
         bias_correction: Off for Adam, as in the original, and on for LAMB. It steadies fine-tuning on small sets.
         **settings: Other arguments of `BertAdam`, such as `weight_decay` and `max_grad_norm`.
     """
     if optimizer not in OPTIMIZERS:
         raise InputError(f"optimizer must be one of {', '.join(OPTIMIZERS)}, but is {optimizer!r}.")
-    if num_train_steps < 1:
+    if num_train_steps is not None and num_train_steps < 1:
         raise InputError(f"num_train_steps must be at least 1, but is {num_train_steps}.")
-    warmup = num_train_steps // 10 if num_warmup_steps is None else num_warmup_steps
     return OPTIMIZERS[optimizer](
-        WarmupLinearDecay(learning_rate, num_train_steps, warmup),
+        WarmupLinearDecay(learning_rate, num_train_steps, num_warmup_steps),
         bias_correction=optimizer == "lamb" if bias_correction is None else bias_correction,
         **settings,
     )

@@ -1,10 +1,12 @@
 """Running a step function on every replica, in place of Keras's own loop, which crashes under some strategies."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
 
 import keras
 import tensorflow as tf
+
+from keras_bert.training.batches import Batch
+from keras_bert.training.predictor import any_size
 
 Logs = dict[str, tf.Tensor]
 
@@ -12,10 +14,10 @@ Logs = dict[str, tf.Tensor]
 class StepRunner:
     """What `fit` and `evaluate` call: runs `steps_per_execution` steps on every replica, and returns the logs."""
 
-    def __init__(self, model: keras.Model, step: Callable[[Any], None]) -> None:
+    def __init__(self, model: keras.Model, step: Callable[[Batch], None]) -> None:
         self._model = model
         self._step = tf.function(step, jit_compile=True, autograph=False) if model.jit_compile else step
-        self._traces: list[tuple[Any, Callable[[Any], Logs]]] = []
+        self._traces: list[tuple[object, Callable[[Batch], Logs]]] = []
         self._loop = self._run_steps if model.run_eagerly else tf.function(self._run_steps, autograph=False)
         self.expect(None)
 
@@ -23,7 +25,7 @@ class StepRunner:
         """Says how many steps each coming epoch has, if that is known. Only then can several run in one graph."""
         self._steps_in_epoch, self._steps_done = steps_in_epoch, 0
 
-    def __call__(self, iterator: Iterator[Any]) -> Logs:
+    def __call__(self, iterator: tf.data.Iterator) -> Logs:
         steps = self._model.steps_per_execution
         if self._steps_in_epoch:
             steps = min(steps, self._steps_in_epoch - self._steps_done % self._steps_in_epoch)  # Never past the end.
@@ -31,31 +33,30 @@ class StepRunner:
             if steps > 1:
                 return self._loop(iterator, tf.constant(steps))
         # The data may end at any step, which only Python can learn without aborting the collectives.
-        logs = self._run_next(iterator, next(iterator))
+        logs = self._run_traced(next(iterator), iterator.element_spec)
         for _, data in zip(range(steps - 1), iterator, strict=False):
-            logs = self._run_next(iterator, data)
+            logs = self._run_traced(data, iterator.element_spec)
         return logs
 
-    def _run_next(self, iterator: Iterator[Any], data: Any) -> Logs:
+    def run_batch(self, data: Batch) -> Logs:
+        """One step on a batch that every replica gets whole."""
+        return self._run_traced(data, tf.nest.map_structure(any_size, data))
+
+    def _run_traced(self, data: Batch, spec: object) -> Logs:
         """Traces once for a dataset's element type, however the lengths of its batches vary."""
-        spec = getattr(iterator, "element_spec", None)
-        if spec is None:  # `train_on_batch` passes a generator.
-            x, y, weights = data
-            data = x if y is None else (x, y) if weights is None else (x, y, weights)
-            data = keras.tree.map_structure(keras.ops.convert_to_tensor, data)
         if self._model.run_eagerly:
             return self._run_one(data)
         trace = next((trace for known, trace in self._traces if known == spec), None)
         if trace is None:
-            trace = tf.function(self._run_one, input_signature=spec and [spec], reduce_retracing=True, autograph=False)
+            trace = tf.function(self._run_one, input_signature=[spec], autograph=False)
             self._traces.append((spec, trace))
         return trace(data)
 
-    def _run_one(self, data: Any) -> Logs:
+    def _run_one(self, data: Batch) -> Logs:
         self._model.distribute_strategy.run(self._step, args=(data,))
         return dict(self._model.get_metrics_result())
 
-    def _run_steps(self, iterator: Iterator[Any], steps: tf.Tensor) -> Logs:
+    def _run_steps(self, iterator: tf.data.Iterator, steps: tf.Tensor) -> Logs:
         def run_step(done: tf.Tensor) -> list[tf.Tensor]:
             self._model.distribute_strategy.run(self._step, args=(next(iterator),))
             return [done + 1]

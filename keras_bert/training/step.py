@@ -5,68 +5,105 @@ execution under a strategy. Here an update is the same however the batch is divi
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from keras_bert.errors import InputError
-from keras_bert.layers.layout import shape_of
 from keras_bert.text.packing import Inputs
-from keras_bert.training import batches, stock_optimizers
+from keras_bert.training import batches, stock_optimizers, whole_batch
+from keras_bert.training.batches import Batch
 from keras_bert.training.keras_internals import PrebuiltModel
-from keras_bert.training.objectives import Objective, Targets, TotalLoss, per_target_loss
+from keras_bert.training.objectives import ONLY, Objective, Targets, by_output
+from keras_bert.training.optimizer import create_optimizer
+from keras_bert.training.predictor import Graphs
 from keras_bert.training.runner import StepRunner
+from keras_bert.training.scores import Choices, Metrics, Scores
+from keras_bert.training.stock_losses import LossSpec
+
+Gradients = list[tf.Tensor | None]
+
+
+class _Work(NamedTuple):
+    """A batch or a micro-batch. `slopes` are those of whole-batch losses, where they are already known."""
+
+    inputs: Inputs
+    targets: dict[str, Targets]
+    slopes: dict[str, tf.Tensor]
 
 
 class TrainableModel(PrebuiltModel):
-    """A subclass says what its targets are (`unpack`) and how they are scored (`make_objectives`)."""
+    """A subclass says what its outputs are trained on (`objectives`), and where a batch has the targets (`unpack`)."""
+
+    LEARNING_RATE: ClassVar[float] = 5e-5
+    train_function: StepRunner | None
+    test_function: StepRunner | None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._scores = _Scores({})
+        self._scores = Scores({}, Choices())
+        self._graphs = Graphs()
 
-    def unpack(self, data: Any) -> tuple[Inputs, dict[str, Targets]]:
-        """Splits a batch into the inputs of `call` and each objective's targets."""
+    def objectives(self) -> Objective | dict[str, Objective]:
         raise NotImplementedError
 
-    def make_objectives(self) -> dict[str, Objective]:
-        """The default losses and metrics. With several objectives, `call` returns `NAME_logits` for each."""
+    def unpack(self, data: Batch) -> tuple[Inputs, dict[str, Targets]]:
         raise NotImplementedError
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return create_optimizer(self.LEARNING_RATE, bias_correction=True)
 
     def compile(
         self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
-        metrics: list[Any] | None = None,
-        weighted_metrics: list[Any] | None = None,
+        optimizer: str | keras.Optimizer | None = "auto",
+        loss: LossSpec | Mapping[str, LossSpec] | None = None,
+        metrics: Metrics | Mapping[str, Metrics] | None = None,
+        weighted_metrics: Metrics | Mapping[str, Metrics] | None = None,
         gradient_accumulation_steps: int = 1,
         jit_compile: bool | str = False,
+        loss_weights: Mapping[str, float] | None = None,
         **kwargs: Any,
     ) -> None:
-        """As in Keras, but the loss and metrics have defaults.
+        """As in Keras, but every argument has a default that suits BERT.
+
+        The default optimizer is the paper's, with its warm-up and decay laid over each call of `fit`. Stock losses and
+        metrics get the labels and outputs in the form that they expect.
 
         Each replica splits its share of a batch into `gradient_accumulation_steps` micro-batches and runs them one
         after another: the same update in less memory. XLA is off unless asked for, as it cannot skip padding.
         """
         if gradient_accumulation_steps < 1:
             raise InputError(f"gradient_accumulation_steps must be at least 1, but is {gradient_accumulation_steps}.")
+        for hook in ("compute_loss", "compute_metrics"):
+            if getattr(type(self), hook) is not getattr(keras.Model, hook):
+                raise InputError(f"{hook} is never called by this model. Override objectives() instead.")
+        choices = Choices(loss, loss_weights, metrics, weighted_metrics)
         with self.distribute_strategy.scope():
+            scores = Scores(by_output(self.objectives()), choices)
+            optimizer = self.default_optimizer() if optimizer == "auto" else optimizer
             super().compile(optimizer=optimizer, jit_compile=jit_compile is True and not self.on_tpu, **kwargs)
-            objectives = self.make_objectives()
-            if loss is not None or metrics is not None or weighted_metrics is not None:
-                _customize(objectives, loss, metrics, weighted_metrics)
-            self._scores = _Scores(objectives)
         if self.optimizer is not None:
             stock_optimizers.check_optimizer(self.optimizer, self.distribute_strategy.num_replicas_in_sync)
+        self._scores = scores
+        self.forget_traces()
         self.gradient_accumulation_steps = gradient_accumulation_steps
-        self._scores.arguments = {"loss": loss, "metrics": metrics, "weighted_metrics": weighted_metrics}
+
+    def forget_traces(self) -> None:
+        self._graphs = Graphs()
+
+    def refresh_objectives(self) -> None:
+        """Makes a compiled model ask for its `objectives` again, after they have changed."""
+        if self.compiled:
+            with self.distribute_strategy.scope():
+                self._scores = Scores(by_output(self.objectives()), self._scores.choices)
+            self.train_function = self.test_function = None
 
     def get_compile_config(self) -> dict[str, Any]:
         if not self.compiled:
             return {}
-        own = {**self._scores.arguments, "gradient_accumulation_steps": self.gradient_accumulation_steps}
+        own = {**vars(self._scores.choices), "gradient_accumulation_steps": self.gradient_accumulation_steps}
         return {**super().get_compile_config(), **keras.saving.serialize_keras_object(own)}
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -87,11 +124,21 @@ class TrainableModel(PrebuiltModel):
         return self._scores.metrics
 
     @property
+    def metrics_names(self) -> list[str]:
+        return [each.name for each in self._scores.logged if each.listed]
+
+    def reset_metrics(self) -> None:
+        self._scores.reset()
+
+    def get_metrics_result(self) -> dict[str, tf.Tensor]:
+        return self._scores.results()
+
+    @property
     def token_count(self) -> keras.Metric:
         """The real tokens trained on since this metric was last reset."""
         return self._scores.token_count
 
-    def train_step(self, data: Any) -> None:  # The logs are read across replicas, by `StepRunner`.
+    def train_step(self, data: Batch) -> None:  # The logs are read across replicas, by `StepRunner`.
         parts = self.gradient_accumulation_steps
         inputs, targets = self.unpack(batches.pad_rows(data, parts))
         self.token_count.update_state(tf.reduce_sum(tf.cast(inputs["input_mask"], tf.float32)))
@@ -99,94 +146,92 @@ class TrainableModel(PrebuiltModel):
         counts = tf.distribute.get_replica_context().all_reduce("SUM", counts)
 
         variables = self.trainable_variables
-        gradients_of = functools.partial(self._gradients, variables, counts)
-        gradients = _accumulate(gradients_of, (inputs, targets), variables, parts)
+        work = _Work(inputs, targets, self._slopes_in_advance(inputs, targets, parts) if parts > 1 else {})
+        gradients = _accumulate(functools.partial(self._gradients, variables, counts), work, variables, parts)
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         aligned = stock_optimizers.align_replicas([gradients[index] for index in used], self.optimizer)
         self.optimizer.apply(aligned, [variables[index] for index in used])
 
-    def test_step(self, data: Any) -> None:
-        self._measure(*self.unpack(batches.pad_rows(data, 1)), training=False)
+    def test_step(self, data: Batch) -> None:
+        self._measure(_Work(*self.unpack(batches.pad_rows(data, 1)), slopes={}), training=False)
 
-    def _measure(self, inputs: Inputs, targets: dict[str, Targets], training: bool) -> dict[str, tf.Tensor]:
-        """Runs the model and returns each objective's summed loss."""
+    def _outputs(self, inputs: Inputs, training: bool) -> dict[str, tf.Tensor]:
         outputs = self(inputs, training=training)
-        return {
-            name: objective.measure(targets[name], outputs[f"{name}_logits"] if isinstance(outputs, dict) else outputs)
-            for name, objective in self._scores.objectives.items()
-        }
+        outputs = outputs if isinstance(outputs, dict) else {ONLY: outputs}
+        if missing := [name for name in self._scores.tallies if name not in outputs]:
+            raise InputError(f"objectives() has {missing[0]!r}, but call() gives {', '.join(outputs)}.")
+        return outputs
 
-    def _gradients(self, variables: list[keras.Variable], counts: dict[str, tf.Tensor], batch: Any) -> list[Any]:
+    def _measure(self, work: _Work, training: bool) -> dict[str, tf.Tensor]:
+        """Runs the model and returns each objective's summed loss, or a sum that has the same gradient."""
+        outputs, sums = self._outputs(work.inputs, training), {}
+        for name, tally in self._scores.tallies.items():
+            if name in work.slopes:
+                sums[name] = _weighted_sum(outputs[name], work.slopes[name])
+            elif tally.objective.whole_batch:
+                sums[name] = _weighted_sum(outputs[name], whole_batch.slopes(tally, work.targets[name], outputs[name]))
+            else:
+                sums[name] = tally.measure(work.targets[name], outputs[name])
+        return sums
+
+    def _slopes_in_advance(self, inputs: Inputs, targets: dict[str, Targets], parts: int) -> dict[str, tf.Tensor]:
+        """A first pass over the micro-batches, with no gradients, for the losses that need all their outputs."""
+        tallies = {name: tally for name, tally in self._scores.tallies.items() if tally.objective.whole_batch}
+        if not tallies:
+            return {}
+
+        def forward(part: Inputs) -> dict[str, tf.Tensor]:
+            outputs = self._outputs(part, training=True)
+            return {name: tf.cast(outputs[name], tf.float32) for name in tallies}
+
+        weights = {id(weight) for weight in self.weights}
+        seeds = [(each, tf.identity(each)) for each in self.variables if id(each) not in weights]
+        types = dict.fromkeys(tallies, tf.float32)
+        stacked = tf.map_fn(
+            forward, batches.split_rows(inputs, parts), fn_output_signature=types, parallel_iterations=1
+        )
+        for seed, value in seeds:  # The second pass must draw the same dropout masks.
+            seed.assign(value)
+        outputs = batches.join_rows(stacked)
+        return {name: whole_batch.slopes(tally, targets[name], outputs[name]) for name, tally in tallies.items()}
+
+    def _gradients(self, variables: list[keras.Variable], counts: dict[str, tf.Tensor], work: _Work) -> Gradients:
         """One micro-batch's share of the gradient. `counts` are the targets of the whole global batch."""
         with tf.GradientTape() as tape:
-            sums = self._measure(batch[0], batch[1], training=True)
+            sums = self._measure(work, training=True)
             loss = sum(
-                tf.math.divide_no_nan(sums[name], counts[name] + objective.epsilon)
-                for name, objective in self._scores.objectives.items()
+                tally.weight * tf.math.divide_no_nan(sums[name], counts[name] + tally.objective.epsilon)
+                for name, tally in self._scores.tallies.items()
             )
             shares = self.distribute_strategy.num_replicas_in_sync * self.gradient_accumulation_steps
             loss += sum(tf.cast(tf.reduce_sum(penalty), tf.float32) / shares for penalty in self.losses)
             loss = self.optimizer.scale_loss(loss)
         return [None if each is None else tf.convert_to_tensor(each) for each in tape.gradient(loss, variables)]
 
-    def make_train_function(self, force: bool = False) -> None:
+    def make_train_function(self, force: bool = False) -> StepRunner:
         self.build_optimizer()
-        if force or self.train_function is None:  # type: ignore[has-type]
+        if force or self.train_function is None:
             self.train_function = StepRunner(self, self.train_step)
+        return self.train_function
 
-    def make_test_function(self, force: bool = False) -> None:
-        if force or self.test_function is None:  # type: ignore[has-type]
+    def make_test_function(self, force: bool = False) -> StepRunner:
+        if force or self.test_function is None:
             self.test_function = StepRunner(self, self.test_step)
+        return self.test_function
 
 
-class _Scores:
-    """A compiled model's objectives. A plain object, so that Keras does not save their state as weights."""
-
-    def __init__(self, objectives: dict[str, Objective]) -> None:
-        self.objectives = objectives
-        self.arguments: dict[str, Any] = {}
-        self.metrics = [
-            metric
-            for objective in objectives.values()
-            for metric in (objective.mean_loss, *objective.metrics, *objective.weighted_metrics)
-        ]
-        if objectives:
-            self.token_count = keras.metrics.Sum(name="tokens")
-            if self.metrics[0].name != "loss":
-                self.metrics.insert(0, TotalLoss(list(objectives.values())))
+def _weighted_sum(outputs: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(outputs, tf.float32) * tf.stop_gradient(tf.cast(slopes, tf.float32)))
 
 
-def _customize(objectives: dict[str, Objective], loss: Any, metrics: Any, weighted_metrics: Any) -> None:
-    if len(objectives) > 1:
-        raise InputError("This model has several losses of its own. Call compile() without loss and metrics.")
-    [objective] = objectives.values()
-
-    def resolve(metric: Any) -> keras.Metric:
-        if metric in ("accuracy", "acc") and objective.metrics and objective.metrics[0].name == "accuracy":
-            return objective.metrics[0].from_config(objective.metrics[0].get_config())
-        found = keras.metrics.get(metric)
-        return found if isinstance(found, keras.Metric) else keras.metrics.MeanMetricWrapper(found, found.__name__)
-
-    objective.weighted_metrics = [resolve(metric) for metric in weighted_metrics or []]
-    if metrics is not None:
-        objective.metrics = [resolve(metric) for metric in metrics]
-    for metric in objective.weighted_metrics:
-        if any(metric.name == other.name for other in objective.metrics):
-            metric.name = f"weighted_{metric.name}"
-    if loss is not None:
-        objective.loss = per_target_loss(loss)
-
-
-def _accumulate(gradients_of: Callable[[Any], list[Any]], batch: Any, variables: list[Any], parts: int) -> list[Any]:
+def _accumulate(
+    gradients_of: Callable[[_Work], Gradients], work: _Work, variables: list[keras.Variable], parts: int
+) -> Gradients:
     """Sums the gradients of equal parts of a batch, with one part in memory at a time."""
     if parts == 1:
-        return gradients_of(batch)
+        return gradients_of(work)
 
-    def split(column: tf.Tensor) -> tf.Tensor:
-        rows, *rest = shape_of(column)
-        return tf.reshape(column, [parts, rows // parts, *rest])
-
-    stacked = tf.nest.map_structure(split, batch)
+    stacked = batches.split_rows(work, parts)
     unused: set[int] = set()
 
     def add_part(part: tf.Tensor, totals: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:

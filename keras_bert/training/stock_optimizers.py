@@ -6,12 +6,13 @@ import tensorflow as tf
 from keras_bert.errors import InputError
 
 
-def _inner(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+def inner_optimizer(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """The optimizer within any loss scaling."""
     return getattr(optimizer, "inner_optimizer", optimizer)
 
 
 def check_optimizer(optimizer: keras.optimizers.Optimizer, num_replicas: int) -> None:
-    if num_replicas > 1 and _inner(optimizer).gradient_accumulation_steps:
+    if num_replicas > 1 and inner_optimizer(optimizer).gradient_accumulation_steps:
         raise InputError(
             "An optimizer's gradient_accumulation_steps does not work on several replicas. "
             "Pass gradient_accumulation_steps to compile() instead."
@@ -23,7 +24,7 @@ def align_replicas(gradients: list[tf.Tensor], optimizer: keras.optimizers.Optim
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
         return gradients
-    inner = _inner(optimizer)
+    inner = inner_optimizer(optimizer)
     if inner.clipnorm or inner.global_clipnorm or inner.clipvalue:
         # Keras clips each replica's share. With the whole sum on one replica and zeros elsewhere, that clips the sum.
         is_first = tf.equal(context.replica_id_in_sync_group, 0)

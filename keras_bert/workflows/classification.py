@@ -1,23 +1,31 @@
 """Fine-tuning, scoring and predicting with a classifier."""
 
+import dataclasses
 import json
 import logging
-from typing import Any
 
 import numpy as np
 
 from keras_bert import files
 from keras_bert.errors import InputError
-from keras_bert.models import naming
 from keras_bert.models.classifier import BertClassifier
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.pretrained import Settings
+from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks import metrics
 from keras_bert.tasks.examples import Examples
-from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, label_key
+from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.text.strings import to_python
 from keras_bert.workflows import fine_tuning
-from keras_bert.workflows.fine_tuning import FineTuning, Results
+from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
 
 logger = logging.getLogger(__name__)
+
+_SCORERS = {
+    CLASSES: metrics.class_scores,
+    MULTI_LABEL: metrics.multi_label_scores,
+    REGRESSION: metrics.regression_scores,
+}
 
 
 def run_classifier(
@@ -28,36 +36,52 @@ def run_classifier(
     max_windows: int | None = None,
 ) -> Results:
     """Trains on `train`, scores `dev` and predicts `test`, each if given, and returns the scores."""
-    settings = _head_for(train) if train else {}
-    if dev:
-        dev.require_labels()
-    model = job.load(BertClassifier, bool(train), max_windows=max_windows, **settings)
-    for examples in filter(None, (train, dev, test)):
+    unlabelled = test and test._replace(labels=None)  # Its labels are never looked at.
+    return job.run(Classification(max_windows), train, dev, unlabelled)
+
+
+@dataclasses.dataclass(frozen=True)
+class Classification(Routine[BertClassifier, Examples, np.ndarray]):
+    """Predictions are logits."""
+
+    task = BertClassifier
+    max_windows: int | None = None
+
+    def require_labels(self, examples: Examples) -> None:
+        examples.require_labels()
+
+    def settings(self, train: Examples | None) -> Settings:
+        return {"max_windows": self.max_windows, **(_head_settings(train) if train else {})}
+
+    def check(self, model: BertClassifier, examples: Examples) -> None:
         if model.text_pairs and len(examples.texts) == 1:
             raise InputError(
                 f"The model reads pairs, but {examples.name} has one text. Name the other with --text_b_column."
             )
         fine_tuning.report_truncation(model, examples.name, examples.texts)
-    if dev:
-        label_values(model, dev)  # An unknown label is better found before training than after.
+        if examples.labels is not None:
+            encoded_labels(model, examples)  # An unknown label is better found before training than after.
 
-    if train:
-        rows = model.rows(train.texts, label_values(model, train))
-        job.train(model, rows, (lambda: score(model, dev, job.eval_batch_size)) if dev else None)
-    results = job.report(score(model, dev, job.eval_batch_size)) if dev else {}
-    if test:
-        finished = model.finish(fine_tuning.predict(model, test.texts, job.predict_batch_size))
-        fine_tuning.write_probabilities(job.workspace, np.asarray(finished.get("probabilities", finished["logits"])))
-        if job.workspace.is_chief and not model.is_regression:
-            labels = [
-                [name for name in row if name] if model.multi_label else row for row in to_python(finished["label"])
-            ]
+    def training_data(self, model: BertClassifier, examples: Examples) -> Data:
+        return Data(examples.texts, examples.require_labels())
+
+    def predict(self, model: BertClassifier, examples: Examples, batch_size: int) -> np.ndarray:
+        return np.asarray(model.logits_of(fine_tuning.text_columns(model, examples.texts), batch_size))
+
+    def score(self, model: BertClassifier, examples: Examples, predictions: np.ndarray) -> Results:
+        return _SCORERS[model.labels.kind](encoded_labels(model, examples), predictions)
+
+    def write(self, model: BertClassifier, examples: Examples, predictions: np.ndarray, workspace: Workspace) -> None:
+        finished = model.finish(predictions)
+        fine_tuning.write_probabilities(workspace, np.asarray(finished.get("probabilities", predictions)))
+        if not model.is_regression:
+            labels = to_python(finished["label"])
+            labels = [list(filter(None, row)) for row in labels] if model.multi_label else labels
             lines = (json.dumps({"label": label}, ensure_ascii=False) + "\n" for label in labels)
-            files.write_text(job.workspace.path("test_labels.jsonl"), "".join(lines))
-    return results
+            files.write_text(workspace.path("test_labels.jsonl"), "".join(lines))
 
 
-def _head_for(train: Examples) -> dict[str, Any]:
+def _head_settings(train: Examples) -> Settings:
     labels = train.require_labels()
     names = ("score",) if train.task_type == REGRESSION else train.label_names
     if train.task_type == CLASSES and len(names) < 2:
@@ -71,33 +95,5 @@ def _head_for(train: Examples) -> dict[str, Any]:
     return {"label_names": names, "multi_label": train.task_type == MULTI_LABEL, "text_pairs": len(train.texts) == 2}
 
 
-def label_values(model: BertClassifier, examples: Examples) -> np.ndarray:
-    """The labels as the model's ids, matched by name. A head that has no names takes the task's order."""
-    labels = examples.require_labels()
-    known = model.label_names
-    if known == naming.default_names(len(examples.label_names)) and not set(examples.label_names) <= set(known):
-        known = examples.label_names
-    ids = {str(index): index for index in range(len(known)) if not any(name.lstrip("-").isdigit() for name in known)}
-    ids |= {label_key(name): index for index, name in enumerate(known)}
-    try:
-        if model.is_regression:
-            return np.array([float(label) for label in labels], np.float32)
-        if not model.multi_label:
-            return np.array([ids[label_key(str(label))] for label in labels], np.int32)
-        chosen = [[ids[label_key(name)] for name in ([row] if isinstance(row, str) else row)] for row in labels]
-        return np.array([np.isin(range(len(known)), row) for row in chosen], np.float32)
-    except (KeyError, ValueError) as error:
-        raise InputError(
-            f"{examples.name} has a label, {error}, that is not among the model's: {', '.join(known)}."
-        ) from None
-
-
-def score(model: BertClassifier, examples: Examples, batch_size: int) -> Results:
-    scorer = (
-        metrics.regression_scores
-        if model.is_regression
-        else metrics.multi_label_scores
-        if model.multi_label
-        else metrics.class_scores
-    )
-    return scorer(label_values(model, examples), fine_tuning.predict(model, examples.texts, batch_size))
+def encoded_labels(model: BertClassifier, examples: Examples) -> np.ndarray:
+    return model.labels.encode(examples.require_labels(), examples.name, order=examples.label_names)

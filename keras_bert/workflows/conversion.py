@@ -7,8 +7,8 @@ from keras_bert.corpus.readers import Corpus
 from keras_bert.errors import InputError
 from keras_bert.models import resizing
 from keras_bert.models.loading import model_class
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.workflows.vocabulary import words_to_add
-from keras_bert.workflows.workspace import ModelSpec
 
 logger = logging.getLogger(__name__)
 

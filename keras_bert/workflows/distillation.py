@@ -10,15 +10,19 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.models import resizing
-from keras_bert.models.base import Rows
 from keras_bert.models.classifier import BertClassifier
+from keras_bert.models.feeding import columns
+from keras_bert.models.feeding.feeder import Feeder
+from keras_bert.models.pretrained import Settings
 from keras_bert.models.tagger import BertTagger
-from keras_bert.tasks import entities
 from keras_bert.tasks.conll import TaggedText
 from keras_bert.tasks.examples import Examples
-from keras_bert.training.objectives import LossFunction
-from keras_bert.workflows import classification, fine_tuning
-from keras_bert.workflows.fine_tuning import FineTuning, Results
+from keras_bert.tasks.label_space import MULTI_LABEL, REGRESSION, LabelSpace
+from keras_bert.training.objectives import USUAL_LOSSES, LossFunction
+from keras_bert.workflows import fine_tuning
+from keras_bert.workflows.classification import Classification, encoded_labels
+from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+from keras_bert.workflows.tagging import Tagging
 
 Model = BertClassifier | BertTagger
 Data = Examples | TaggedText
@@ -47,16 +51,14 @@ def distill(
     lesson = lesson or Lesson()
     if bool(student_layers) == bool(job.spec.init_checkpoint or job.spec.model_size or job.spec.bert_config_file):
         raise InputError("Name the student with either --init_checkpoint or --student_layers.")
+    routine: Routine[Any, Any, Any] = Tagging() if isinstance(teacher, BertTagger) else Classification()
     if dev:
-        dev.require_labels() if isinstance(dev, Examples) else dev.require_tags()
-    if isinstance(data[0], Examples) and isinstance(teacher, BertClassifier):
-        if len({len(each.texts) for each in data if isinstance(each, Examples)}) > 1:
-            raise InputError("Some of the files hold pairs and some single texts.")
-        if teacher.text_pairs and len(data[0].texts) == 1:
-            raise InputError(f"The teacher reads pairs, but {data[0].name} has single texts. See --text_b_column.")
-        teacher.text_pairs = len(data[0].texts) == 2
-    student = _student(job, teacher, student_layers)
-    rows = _rows(teacher, student, data, lesson, job.predict_batch_size)
+        routine.require_labels(dev)
+    settings = teacher.settings() | _pair_setting(teacher, data)
+    if job.max_seq_length:
+        settings["max_seq_length"] = job.max_seq_length
+    student = _student(job, teacher, student_layers, settings)
+    rows = Feeder(student).rows(_taught(teacher, student, data, lesson, job.predict_batch_size))
     labels = [str(each.labels if isinstance(each, Examples) else each.tags).encode() for each in data]
     origin = {
         "teacher": fine_tuning.digest(weight.numpy() for weight in teacher.weights),
@@ -64,20 +66,31 @@ def distill(
         "student_layers": list(student_layers),
         **dataclasses.asdict(lesson),
     }
-    job.train(student, rows, loss=_loss(teacher, lesson), label_origin=origin)
+    job.train(student, rows, loss=_loss(teacher.labels, lesson), label_origin=origin)
 
     results: Results = {"teacher_parameters": teacher.count_params(), "student_parameters": student.count_params()}
     if dev:
         for name, model in {"teacher": teacher, "student": student.copy(dtype=teacher.dtype_policy.name)}.items():
-            results |= {f"{name}_{key}": value for key, value in _assess(model, dev, job.eval_batch_size).items()}
+            results |= {
+                f"{name}_{key}": value for key, value in _assess(routine, model, dev, job.eval_batch_size).items()
+            }
     job.workspace.write_results(results)
     return results
 
 
-def _student(job: FineTuning, teacher: Model, layers: Sequence[int]) -> Model:
-    settings: dict[str, Any] = teacher.settings() | (
-        {"max_seq_length": job.max_seq_length} if job.max_seq_length else {}
-    )
+def _pair_setting(teacher: Model, data: Sequence[Data]) -> Settings:
+    """A student reads pairs if its files have them."""
+    tables = [each for each in data if isinstance(each, Examples)]
+    if not isinstance(teacher, BertClassifier):
+        return {}
+    if len({len(table.texts) for table in tables}) > 1:
+        raise InputError("Some of the files hold pairs and some single texts.")
+    if teacher.text_pairs and len(tables[0].texts) == 1:
+        raise InputError(f"The teacher reads pairs, but {tables[0].name} has single texts. See --text_b_column.")
+    return {"text_pairs": len(tables[0].texts) == 2}
+
+
+def _student(job: FineTuning, teacher: Model, layers: Sequence[int], settings: Settings) -> Model:
     spec = job.workspace.starting_point(job.spec, training=True)
     if layers and spec.init_checkpoint is None:
         with job.workspace.scope(training=True) as policy:
@@ -86,54 +99,45 @@ def _student(job: FineTuning, teacher: Model, layers: Sequence[int]) -> Model:
     return job.workspace.build(spec, type(teacher), training=True, vocabulary=vocabulary, **settings)
 
 
-def _rows(teacher: Model, student: Model, data: Sequence[Data], lesson: Lesson, batch_size: int) -> Rows:
+def _taught(teacher: Model, student: Model, data: Sequence[Data], lesson: Lesson, batch_size: int) -> columns.Data:
     """Targets are for examples or words, never tokens, so the two models need not share a vocabulary."""
+    targets = []
     if isinstance(teacher, BertTagger):
         texts = [each for each in data if isinstance(each, TaggedText)]
-        soft = []
         for text in texts:
             logits = teacher.word_logits(text.sentences, batch_size)
-            labels = text.tags and teacher.tag_ids(text.tags).values
-            soft.append(logits.with_values(_targets(teacher, logits.values, labels, lesson)))
-        return student.rows([words for text in texts for words in text.sentences], tf.concat(soft, 0))
+            tags = teacher.label_rows(text.tags).values if text.tags else None
+            targets.append(logits.with_values(_targets(teacher.labels, logits.values, tags, lesson)))
+        return columns.Data([words for text in texts for words in text.sentences], tf.concat(targets, 0))
 
     tables = [each for each in data if isinstance(each, Examples)]
-    targets = []
     for table in tables:
         fine_tuning.report_truncation(student, table.name, table.texts)
-        values = None if table.labels is None else classification.label_values(teacher, table)
-        targets.append(_targets(teacher, fine_tuning.predict(teacher, table.texts, batch_size), values, lesson))
-    columns = tuple(
-        [text for part in parts for text in part] for parts in zip(*(table.texts for table in tables), strict=True)
-    )
-    return student.rows(columns, np.concatenate(targets))
+        labels = None if table.labels is None else encoded_labels(teacher, table)
+        targets.append(_targets(teacher.labels, Classification().predict(teacher, table, batch_size), labels, lesson))
+    segments = zip(*(table.texts for table in tables), strict=True)
+    return columns.Data(tuple([text for part in parts for text in part] for parts in segments), np.concatenate(targets))
 
 
-def _targets(teacher: Any, logits: tf.Tensor, labels: Any, lesson: Lesson) -> tf.Tensor:
-    if getattr(teacher, "is_regression", False):
-        soft, hard = logits[:, 0], labels
-    elif getattr(teacher, "multi_label", False):
-        soft, hard = tf.sigmoid(logits / lesson.temperature), labels
-    else:
-        soft = tf.nn.softmax(logits / lesson.temperature)
-        hard = None if labels is None else tf.one_hot(labels, teacher.num_labels)
-    return soft if hard is None else (1 - lesson.label_weight) * soft + lesson.label_weight * hard
+def _targets(space: LabelSpace, logits: tf.Tensor, labels: tf.Tensor | None, lesson: Lesson) -> tf.Tensor:
+    softened = space.decode(logits / lesson.temperature)
+    soft = logits[:, 0] if space.kind == REGRESSION else softened["probabilities"]
+    if labels is None:
+        return soft
+    hard = labels if space.kind in (REGRESSION, MULTI_LABEL) else tf.one_hot(labels, space.size)
+    return (1 - lesson.label_weight) * soft + lesson.label_weight * hard
 
 
-def _loss(teacher: Any, lesson: Lesson) -> LossFunction:
+def _loss(space: LabelSpace, lesson: Lesson) -> LossFunction:
     """The model's own loss on softened logits. The square keeps the gradients' size whatever the temperature."""
-    own: LossFunction = teacher.make_objectives()["labels"].loss
-    scale = 1.0 if getattr(teacher, "is_regression", False) else lesson.temperature
-    return lambda targets, logits: scale**2 * own(targets, logits / scale)
+    scale = 1.0 if space.kind == REGRESSION else lesson.temperature
+    return lambda targets, logits: scale**2 * USUAL_LOSSES[space.kind](targets, logits / scale)
 
 
-def _assess(model: Any, dev: Data, batch_size: int) -> Results:
-    def score() -> Results:
-        if isinstance(dev, Examples):
-            return classification.score(model, dev, batch_size)
-        return entities.score(dev.require_tags(), model.tag_words(dev.sentences, batch_size))
-
-    scores, started = score(), time.perf_counter()
-    score()  # Timed the second time, when the graph is already built.
+def _assess(routine: Routine[Any, Any, Any], model: Model, dev: Data, batch_size: int) -> Results:
+    scores = routine.score(model, dev, routine.predict(model, dev, batch_size))
+    scores.pop("document_context", None)
+    started = time.perf_counter()
+    routine.predict(model, dev, batch_size)  # Timed the second time, when the graph is already built.
     count = len(dev.texts[0] if isinstance(dev, Examples) else dev.sentences)
     return scores | {"examples_per_second": count / (time.perf_counter() - started)}

@@ -14,8 +14,9 @@ from keras_bert.corpus.dataset import Shards
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.errors import InputError
 from keras_bert.models.pretrainer import BertPretrainer
-from keras_bert.workflows.training import TrainingOptions, train
-from keras_bert.workflows.workspace import ModelSpec, Workspace
+from keras_bert.runs.loop import TrainingOptions, train
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +73,8 @@ def pretrain(
     if not job.do_train and not job.do_eval:
         raise InputError("There is nothing to do. Pass --do_train, --do_eval or both.")
     shards = Shards(job.input_file, held_out=not job.do_train)
-    held_out = Shards(job.eval_file, held_out=True) if job.eval_file else shards
+    is_scored = job.eval_file or (job.do_train and job.do_eval)
+    held_out = Shards(job.eval_file or job.input_file, held_out=True) if is_scored else shards
     for name in ("max_seq_length", "max_predictions_per_seq"):
         if (given := getattr(job, name)) not in (None, stored := getattr(shards.shape, name)):
             raise InputError(f"--{name} is {given}, but the records of {job.input_file} have {stored}. Leave it out.")

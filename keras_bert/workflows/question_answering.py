@@ -1,18 +1,33 @@
 """Fine-tuning, predicting and scoring on SQuAD files."""
 
+import dataclasses
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_bert import files
 from keras_bert.errors import InputError
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.pretrained import Settings
 from keras_bert.models.question_answerer import BertQuestionAnswerer
+from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks import spans, squad
 from keras_bert.text.strings import to_python
-from keras_bert.workflows.fine_tuning import FineTuning, Results
+from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
 
 logger = logging.getLogger(__name__)
+
+
+class Questions(NamedTuple):
+    """The questions of one file, and for a training file those that have a usable answer, with its offsets."""
+
+    path: str
+    questions: list[squad.Question]
+    answered: list[tuple[squad.Question, tuple[int, int]]]
+
+    def by_id(self, column: object) -> dict[str, Any]:
+        return dict(zip((question.id for question in self.questions), to_python(column), strict=True))
 
 
 def run_squad(
@@ -21,72 +36,89 @@ def run_squad(
     predict_file: str | None = None,
     version_2_with_negative: bool = False,
     null_score_diff_threshold: float | None = None,
-    **settings: Any,
+    **settings: int | None,
 ) -> Results:
     """Trains and predicts, each if given a file. Returns the scores if `predict_file` has answers.
 
     `settings` are arguments of `BertQuestionAnswerer`, such as `doc_stride`.
     """
-    questions = {path: squad.read_squad(path) for path in (train_file, predict_file) if path}
-    for path, each in questions.items():
-        if not version_2_with_negative and any(question.answers == () for question in each):
+
+    def read(path: str, training: bool) -> Questions:
+        questions = squad.read_squad(path)
+        if not version_2_with_negative and any(question.answers == () for question in questions):
             raise InputError(f"{path} has unanswerable questions, as SQuAD 2.0 does. Pass --version_2_with_negative.")
-    labelled = squad.training_spans(questions[train_file], train_file) if train_file else []
+        return Questions(path, questions, squad.training_spans(questions, path) if training else [])
 
-    model = job.load(BertQuestionAnswerer, bool(train_file), **settings)
-    if version_2_with_negative:
-        model.null_threshold = (
-            (model.null_threshold or 0.0) if null_score_diff_threshold is None else null_score_diff_threshold
-        )
-    elif train_file:
-        model.null_threshold = None
-    for path, each in questions.items():
-        lengths = model.require_tokenizer()([question.question for question in each]).row_lengths()
-        cut = int(np.sum(lengths > model.max_query_length))
-        logger.info("%s: %d of %d questions are truncated. Contexts are read whole, in windows.", path, cut, len(each))
-
-    if labelled:
-        texts = [question.question for question, _ in labelled], [question.context for question, _ in labelled]
-        job.train(model, model.rows(texts, [span for _, span in labelled]))
-    return _predict(job, model, questions[predict_file]) if predict_file else {}
-
-
-def _predict(job: FineTuning, model: BertQuestionAnswerer, questions: list[squad.Question]) -> Results:
-    ids = [question.id for question in questions]
-    found = model.candidates([q.question for q in questions], [q.context for q in questions], job.predict_batch_size)
-    chosen = spans.choose(found, model.null_threshold)
-    predictions = dict(zip(ids, to_python(chosen["answer"]), strict=True))
-    null_odds = dict(zip(ids, to_python(chosen["null_odds"]), strict=True))
-    if job.workspace.is_chief:
-        files.write_json(job.workspace.path("predictions.json"), predictions)
-        n_best = _n_best(found, chosen["probabilities"], with_null=model.null_threshold is not None)
-        files.write_json(job.workspace.path("nbest_predictions.json"), dict(zip(ids, n_best, strict=True)))
-        if model.null_threshold is not None:
-            files.write_json(job.workspace.path("null_odds.json"), null_odds)
-
-    scored = [question for question in questions if question.answers is not None]
-    if not scored:
+    train = read(train_file, training=True) if train_file else None
+    test = read(predict_file, training=False) if predict_file else None
+    has_answers = test is not None and any(question.answers is not None for question in test.questions)
+    if test and not has_answers:
         logger.info("The questions have no answers, so there are no scores.")
-        return {}
-    if len(scored) < len(questions):
-        logger.warning("%d questions have no answers given, and are not scored.", len(questions) - len(scored))
-    scores = squad.score(scored, predictions)
-    if model.null_threshold is not None:
-        best_spans = dict(zip(ids, to_python(found.text[:, 1]), strict=True))
-        scores["best_threshold"], scores["best_f1"] = squad.best_threshold(scored, best_spans, null_odds)
-    return job.report(scores)
+    routine = Answering(version_2_with_negative, null_score_diff_threshold, settings)
+    return job.run(routine, train, test if has_answers else None, test)
 
 
-def _n_best(found: spans.Candidates, probabilities: Any, with_null: bool) -> list[list[dict[str, Any]]]:
-    columns = {
-        "text": found.text,
-        "probability": probabilities,
-        "start_logit": found.start_logit,
-        "end_logit": found.end_logit,
-    }
-    lists = []
-    for valid, *fields in zip(to_python(found.valid), *map(to_python, columns.values()), strict=True):
-        valid[0] = with_null or not valid[1]
-        entries = [dict(zip(columns, entry, strict=True)) for keep, *entry in zip(valid, *fields, strict=True) if keep]
-        lists.append(sorted(entries, key=lambda entry: -entry["probability"]))
-    return lists
+@dataclasses.dataclass(frozen=True)
+class Answering(Routine[BertQuestionAnswerer, Questions, spans.Candidates]):
+    task = BertQuestionAnswerer
+    version_2_with_negative: bool
+    null_threshold: float | None
+    other_settings: Settings
+
+    def settings(self, train: Questions | None) -> Settings:
+        return self.other_settings
+
+    def prepare(self, model: BertQuestionAnswerer, training: bool) -> None:
+        """A stored threshold holds unless another is given, or training is on questions that all have answers."""
+        if self.null_threshold is not None and (self.version_2_with_negative or model.null_threshold is not None):
+            model.null_threshold = self.null_threshold
+        if self.version_2_with_negative:
+            model.null_threshold = model.null_threshold or 0.0
+        elif training:
+            model.null_threshold = None
+
+    def check(self, model: BertQuestionAnswerer, examples: Questions) -> None:
+        lengths = model.require_tokenizer()([each.question for each in examples.questions]).row_lengths()
+        cut = int(np.sum(lengths > model.max_query_length))
+        logger.info(
+            "%s: %d of %d questions are truncated. Contexts are read whole, in windows.",
+            examples.path,
+            cut,
+            len(lengths),
+        )
+
+    def training_data(self, model: BertQuestionAnswerer, examples: Questions) -> Data:
+        questions, offsets = zip(*examples.answered, strict=True)
+        return Data(([each.question for each in questions], [each.context for each in questions]), list(offsets))
+
+    def predict(self, model: BertQuestionAnswerer, examples: Questions, batch_size: int) -> spans.Candidates:
+        questions = examples.questions
+        return model.candidates([each.question for each in questions], [each.context for each in questions], batch_size)
+
+    def score(self, model: BertQuestionAnswerer, examples: Questions, predictions: spans.Candidates) -> Results:
+        scored = [question for question in examples.questions if question.answers is not None]
+        if unscored := len(examples.questions) - len(scored):
+            logger.warning("%d questions have no answers given, and are not scored.", unscored)
+        chosen = spans.choose(predictions, model.null_threshold)
+        scores = squad.score(scored, examples.by_id(chosen["answer"]))
+        if model.null_threshold is not None:
+            best_spans, null_odds = examples.by_id(predictions.text[:, 1]), examples.by_id(chosen["null_odds"])
+            scores["best_threshold"], scores["best_f1"] = squad.best_threshold(scored, best_spans, null_odds)
+        return scores
+
+    def write(
+        self, model: BertQuestionAnswerer, examples: Questions, predictions: spans.Candidates, workspace: Workspace
+    ) -> None:
+        chosen = spans.choose(predictions, model.null_threshold)
+        columns = {
+            "text": predictions.text,
+            "probability": chosen["probabilities"],
+            "start_logit": predictions.start_logit,
+            "end_logit": predictions.end_logit,
+        }
+        ids = [question.id for question in examples.questions]
+        n_best = dict(zip(ids, model.ranked(predictions, columns, by="probability"), strict=True))
+        files.write_json(workspace.path("predictions.json"), examples.by_id(chosen["answer"]))
+        files.write_json(workspace.path("nbest_predictions.json"), n_best)
+        if model.null_threshold is not None:
+            files.write_json(workspace.path("null_odds.json"), examples.by_id(chosen["null_odds"]))

@@ -18,14 +18,15 @@ from keras_bert.corpus.sentences import split_sentences
 from keras_bert.corpus.stages import RecordOptions
 from keras_bert.errors import InputError, OutputExistsError
 from keras_bert.models.pretrainer import BertPretrainer
+from keras_bert.runs.loop import TrainingOptions
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
 from keras_bert.serving.export import export_saved_model, next_version
 from keras_bert.text.strings import to_python
 from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.workflows.data_prep import create_pretraining_data
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
-from keras_bert.workflows.training import TrainingOptions
 from keras_bert.workflows.vocabulary import build_vocab
-from keras_bert.workflows.workspace import ModelSpec, Workspace
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,10 @@ import pytest
 import tensorflow as tf
 
 import keras_bert as kb
-from keras_bert.models import resizing, windowed
-from keras_bert.models.base import _split_off_end
+from keras_bert.models import resizing
+from keras_bert.models.feeding import columns
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.feeding.feeder import Feeder
 from keras_bert.tasks import spans, squad
 from keras_bert.text.strings import to_python
 from tests import support
@@ -51,17 +53,17 @@ def test_a_classifier_takes_lists_and_datasets_and_keeps_the_order():
     ],
 )
 def test_validation_split_cuts_between_examples(x, last):
-    assert _split_off_end((x, ((0, 1), (2, 3), (4, 5)), None), 0.3)[1] == (last, ((4, 5),), None)
+    assert columns.split_off_end(Data(x, ((0, 1), (2, 3), (4, 5))), 0.3)[1] == (last, ((4, 5),), None)
 
 
 def test_long_texts_are_read_fewer_at_a_time(monkeypatch):
-    monkeypatch.setattr(windowed, "TEXT_BYTES_AT_ONCE", 10)
-    monkeypatch.setattr(windowed, "EXAMPLES_AT_ONCE", 3)
+    monkeypatch.setattr(columns, "TEXT_BYTES_AT_ONCE", 10)
+    monkeypatch.setattr(columns, "EXAMPLES_AT_ONCE", 3)
     texts = tf.constant(["a" * size for size in (1, 1, 1, 1, 9, 50, 6, 6)])
     for column in (texts, tf.strings.bytes_split(texts)):
-        parts = [numbers.numpy().tolist() for _, numbers in windowed.in_parts((column, tf.range(8)))]
+        parts = [numbers.numpy().tolist() for _, numbers in columns.in_parts((column, tf.range(8)))]
         assert parts == [[0, 1, 2], [3, 4], [5], [6], [7]]
-    assert [len(part) for part in windowed.in_parts(texts[:0])] == [0]
+    assert [len(part) for part in columns.in_parts(texts[:0])] == [0]
 
 
 def test_a_regression_label_reaches_the_loss_whole():
@@ -69,7 +71,6 @@ def test_a_regression_label_reaches_the_loss_whole():
     assert model.evaluate(pairs, [3.6], verbose=0) == pytest.approx(
         (model.predict(pairs, verbose=0)[0, 0] - 3.6) ** 2, rel=1e-5
     )
-    assert model.text_pairs
 
 
 def test_multi_label():
@@ -81,8 +82,6 @@ def test_multi_label():
 
 def test_keras_losses_metrics_and_class_weights():
     model, ids = build(kb.BertClassifier, num_labels=2), support.id_batch([5, 7])
-    with pytest.raises(kb.InputError, match="from_logits=True"):
-        model.compile("adam", "sparse_categorical_crossentropy")
     model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True), ["accuracy"])
     history = model.fit(ids, [0, 1], class_weight={0: 1, 1: 3}, verbose=0).history
     losses = -np.diag(tf.nn.log_softmax(model(ids)))
@@ -130,14 +129,15 @@ def test_a_tagger_tags_every_word_of_a_long_text():
         [],
         [],
     ]
-    assert model.unpack(model.rows(sentences, tags))[1]["labels"].weights.numpy().sum() == sum(map(len, sentences))
+    _, targets = model.unpack(Feeder(model).rows(Data(sentences, tags)).given())
+    assert targets["labels"].weights.numpy().sum() == sum(map(len, sentences))
 
 
 def test_a_tagger_keeps_a_hyphen_or_a_point_inside_a_word():
     tokenizer = kb.BertTokenizer([*support.VOCAB, "-", "'", "東"], do_lower_case=True)
     model = kb.BertTagger(support.config(num_hidden_layers=1, vocab_size=tokenizer.vocab_size), 2, tokenizer=tokenizer)
     texts = ["Cats-a-b u.s. ada's a--b c - d e. f 東.a x-", "  y", "-z", ""]
-    assert [" ".join(row).strip() for row in to_python(model.annotate(tf.constant(texts))["words"])] == [
+    assert [" ".join(row) for row in model.split_words(texts)] == [
         "Cats-a-b u.s . ada ' s a - - b c - d e . f 東 . a x -",
         "y",
         "- z",
@@ -210,9 +210,7 @@ def test_answer_offsets_are_right_in_every_language(language, multilingual):
         touched = (ends > start) & (starts < end)
         assert text == question.context[a:b] and (a, b) == (starts[touched][0], ends[touched][-1]), question.id
         exact += text == question.answers[0][0].strip()
-    assert exact / len(questions) > (
-        0.6 if language == "th" else 0.95
-    )  # Thai has no spaces: a whole phrase may be one [UNK].
+    assert exact / len(questions) >= 0.997  # The rest begin or end inside a token.
 
 
 @pytest.fixture(scope="module")

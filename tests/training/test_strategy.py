@@ -5,6 +5,8 @@ import tensorflow as tf
 
 import keras_bert as kb
 from keras_bert.cli import flags, run_pretraining
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.feeding.feeder import Feeder
 from keras_bert.training import precision
 from keras_bert.training.step import TrainableModel
 from keras_bert.training.strategy import create_strategy
@@ -62,7 +64,7 @@ def test_for_a_tpu_batches_are_static_numbers_and_the_step_compiles(cls, setting
     model = cls(support.config(num_hidden_layers=1), tokenizer=tokenizer, max_seq_length=16, **settings)
     model.compile(kb.create_optimizer(1e-3, 9))
     model.build_optimizer()
-    dataset = model._dataset(x, y, None, 2)
+    dataset = Feeder(model, 2).dataset(Data(x, y))
     assert all(
         spec.shape.is_fully_defined() and spec.dtype != tf.string for spec in tf.nest.flatten(dataset.element_spec)
     )

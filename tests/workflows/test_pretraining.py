@@ -9,7 +9,7 @@ import safetensors.numpy
 import tensorflow as tf
 
 import keras_bert as kb
-from keras_bert.training.checkpoints import Checkpoints
+from keras_bert.runs.snapshots import Snapshots
 from tests import support
 
 SCRIPT = support.ROOT / "tools/run_pretraining.py"
@@ -143,14 +143,14 @@ def test_an_unfinished_run_is_scored_at_its_own_step(data, interrupted):
 
 
 def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(data, tmp_path, refused, monkeypatch):
-    save = Checkpoints.save
+    save = Snapshots.save
 
     def save_and_spoil(self, step, state):
         save(self, step, state)
         weight = next(iter(self._variables.values()))
         weight.assign(weight * float("nan"))
 
-    monkeypatch.setattr(Checkpoints, "save", save_and_spoil)
+    monkeypatch.setattr(Snapshots, "save", save_and_spoil)
     monkeypatch.setattr(kb.BertPretrainer, "save_pretrained", lambda *args, **kwargs: None)
     message = refused("run_pretraining", **run_flags(data, tmp_path, num_train_steps=100, save_checkpoints_steps=30))
     assert "NaN at step 40. The checkpoint of step 30 is kept" in message and newest_step(tmp_path) == 30
@@ -179,8 +179,8 @@ def test_left_to_right_predicts_the_next_token_of_the_unmasked_text():
     record = {"input_ids": [[2, 4, 9, 3, 0]], "input_mask": [[1, 1, 1, 1, 0]], "segment_ids": [[0] * 5]}
     record |= {"masked_lm_positions": [[1, 0]], "masked_lm_ids": [[7, 0]], "masked_lm_weights": [[1.0, 0.0]]}
     inputs, targets = model.unpack({name: tf.constant(value) for name, value in record.items()})
-    assert inputs["input_word_ids"].numpy().tolist() == [[2, 7, 9, 3, 0]] and list(targets) == ["masked_lm"]
-    assert [part.numpy().tolist() for part in targets["masked_lm"]] == [[[7, 9, 3, 0, 0]], [[1, 1, 1, 0, 0]]]
+    assert inputs["input_word_ids"].numpy().tolist() == [[2, 7, 9, 3, 0]] and list(targets) == ["masked_lm_logits"]
+    assert [part.numpy().tolist() for part in targets["masked_lm_logits"]] == [[[7, 9, 3, 0, 0]], [[1, 1, 1, 0, 0]]]
 
 
 def test_it_trains_on_records_that_the_original_made(tmp_path):

@@ -1,9 +1,12 @@
+"""Fixtures for the tests, and for the examples in the package's docstrings."""
+
 import gc
 import logging
 
 import hypothesis
 import keras
 import pytest
+import tensorflow as tf
 
 import keras_bert as kb
 from keras_bert.corpus.readers import Corpus
@@ -36,6 +39,15 @@ def _fresh_state():
     yield
     logger = logging.getLogger("keras_bert")  # A command takes it over.
     logger.handlers, logger.propagate = [], True
+
+
+@pytest.fixture(autouse=True)
+def _names_for_docstrings(request, doctest_namespace):
+    """What a docstring's example takes for granted: a tiny `config`, its `tokenizer`, `shards` and a `folder`."""
+    if isinstance(request.node, pytest.DoctestItem):
+        tokenizer, shards, folder = map(request.getfixturevalue, ("tokenizer", "data", "tmp_path"))
+        config = support.config(num_hidden_layers=1)
+        doctest_namespace.update(kb=kb, tf=tf, config=config, tokenizer=tokenizer, shards=shards, folder=folder)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from keras_bert import files
 from keras_bert.errors import InputError, check_format_version
 
 FORMAT_VERSION = 1
+_ADDED_LATER = {"lora_rank": 0}  # What a run that has no record of these must have had.
 _MAY_CHANGE_IN_A_NEW_PHASE = {"data", "max_seq_length", "train_batch_size", "learning_rate", "num_warmup_steps"}
 
 
@@ -35,7 +36,7 @@ def continue_from(output_dir: str, identity: dict[str, Any], flags: dict[str, An
     identity = json.loads(json.dumps(identity))
     record = {"format_version": FORMAT_VERSION, "finished": False, "phase_start": 0}
     if earlier := read(output_dir):
-        before = earlier["identity"]
+        before = _ADDED_LATER | earlier["identity"]
         changed = [name for name in before if identity.get(name) != before[name]]
         record |= {"finished": earlier["finished"] and not changed, "phase_start": earlier["phase_start"]}
         if extendable and earlier["finished"] and identity["num_train_steps"] > before["num_train_steps"]:

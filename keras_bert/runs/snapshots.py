@@ -1,16 +1,16 @@
-"""Training checkpoints: every variable of a model and its optimizer, and a little state beside them."""
+"""Snapshots, which the flags call checkpoints: every variable of a model and its optimizer, and a little state."""
 
 import logging
 import os
 import re
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_bert import files
 from keras_bert.errors import InputError, check_format_version
+from keras_bert.models.task import BertTask
 
 logger = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ def saved_steps(folder: str) -> list[int]:
     return sorted(int(match[1]) for name in names if (match := re.fullmatch(r"step-(\d+)/?", name)))
 
 
-class Checkpoints:
+class Snapshots:
     """A folder of `step-N` folders. Each appears only when it is whole, and its tensors carry checksums."""
 
-    def __init__(self, folder: str, model: keras.Model, keep: int) -> None:
+    def __init__(self, folder: str, model: BertTask, keep: int) -> None:
         self.folder, self._keep = folder, keep
         self._variables = {variable.path: variable for variable in (*model.weights, *model.optimizer.variables)}
         assert len(self._variables) == len(model.weights) + len(model.optimizer.variables), "paths must be distinct"

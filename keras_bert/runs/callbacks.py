@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Any
 
 import keras
 import tensorflow as tf
@@ -32,7 +31,7 @@ class StepCallback(keras.callbacks.Callback):
         self.step = self.previous_step = self._first_step = first_step
         self.last_step = last_step
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
         self.previous_step, self.step = self.step, min(self._first_step + batch + 1, self.last_step)
         self.after_steps({name: float(value) for name, value in logs.items()})
 
@@ -86,7 +85,7 @@ class Reporter(StepCallback):
             for name, value in values.items():
                 tf.summary.scalar(f"{group}/{name}", value, self.step)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
         self._writer.flush()
 
 
@@ -103,7 +102,7 @@ class Guardian(StepCallback):
             self._handler = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         return self
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._handler or signal.SIG_DFL)
 

@@ -1,0 +1,96 @@
+"""Where a job runs and writes."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import keras
+import tensorflow as tf
+
+from keras_bert import files, sources
+from keras_bert.errors import InputError
+from keras_bert.models.pretrained import Pretrained
+from keras_bert.runs import record as run_record
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.snapshots import saved_steps
+from keras_bert.training.precision import policy_for
+from keras_bert.training.strategy import is_chief
+
+logger = logging.getLogger(__name__)
+
+M = TypeVar("M", bound=Pretrained)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    """A job's output folder, devices and precision. `flags` are saved with a run, for the record."""
+
+    output_dir: str
+    strategy: tf.distribute.Strategy = dataclasses.field(default_factory=tf.distribute.get_strategy)
+    dtype: str = "float32"
+    random_seed: int = 12345
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_chief(self) -> bool:
+        return is_chief(self.strategy)
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.output_dir, name)
+
+    def starting_point(self, spec: ModelSpec, training: bool) -> ModelSpec:
+        """A trained model in the output folder takes precedence over `init_checkpoint`, as in the original."""
+        if files.gfile.exists(self.output_dir) and not files.gfile.isdir(self.output_dir):
+            raise InputError(f"--output_dir={self.output_dir} is a file.")
+        record = run_record.read(self.output_dir)
+        has_model = files.gfile.exists(self.output_dir) and (
+            sources.has_model(self.output_dir) or sources.resolve(self.output_dir).tf1_prefix
+        )
+        if training and record is None and not has_model and files.gfile.exists(self.path(sources.CONFIG)):
+            raise InputError(f"Training would replace {self.path(sources.CONFIG)}. Choose another --output_dir.")
+        if training and record is None and has_model:
+            raise InputError(
+                f"{self.output_dir} holds a model that training would replace. "
+                "Choose another --output_dir, and start from this model with --init_checkpoint."
+            )
+        if not has_model or (training and record and not record["finished"]):
+            return spec  # An unfinished run is rebuilt as it began, and then takes its checkpoint's weights.
+        is_overridden = spec.init_checkpoint not in (None, self.output_dir)
+        overridden = f", not --init_checkpoint={spec.init_checkpoint}" if is_overridden else ""
+        logger.info("Using the trained model in %s%s.", self.output_dir, overridden)
+        if record and not record["finished"]:
+            logger.warning("The run in %s is unfinished.", self.output_dir)
+        return dataclasses.replace(spec, init_checkpoint=self.output_dir)
+
+    @contextlib.contextmanager
+    def scope(self, training: bool) -> Iterator[str]:
+        """Where models are made: seeded, and on the devices. Yields the dtype policy to give them."""
+        keras.utils.set_random_seed(self.random_seed)
+        with self.strategy.scope():
+            yield policy_for(self.dtype, training, isinstance(self.strategy, tf.distribute.TPUStrategy))
+
+    def build(self, spec: ModelSpec, cls: type[M], training: bool, **settings: Any) -> M:
+        with self.scope(training) as policy:
+            return spec.build(cls, dtype=policy, **settings)
+
+    def write_results(self, results: dict[str, float]) -> None:
+        """`eval_results.txt`, as the original writes it."""
+        if self.is_chief:
+            files.write_text(
+                self.path("eval_results.txt"), "".join(f"{key} = {results[key]}\n" for key in sorted(results))
+            )
+
+    def recorded(self, name: str) -> Any:
+        """A part of the identity of the run in this folder, or None."""
+        record = run_record.read(self.output_dir)
+        return record["identity"].get(name) if record else None
+
+    @property
+    def global_step(self) -> int:
+        record = run_record.read(self.output_dir)
+        if record and record["finished"]:
+            return int(record["identity"]["num_train_steps"])
+        return max(saved_steps(self.path("checkpoints")), default=0)

@@ -1,0 +1,46 @@
+"""What goes into the export of an encoder or a task. The model itself says what its signatures are."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_bert.errors import InputError
+from keras_bert.models.pretrained import Pretrained
+from keras_bert.models.signatures import ExportOptions, Signature, token_embeddings
+from keras_bert.serving import hub_interface, warmup
+
+
+class Servable(NamedTuple):
+    """`references` are the same signatures on the caller's model, which `is_float32` if both compute in that type."""
+
+    module: tf.Module
+    signatures: dict[str, Signature]
+    references: dict[str, Signature]
+    requests: dict[str, warmup.Request]
+    is_float32: bool
+
+
+def servable_of(model: Pretrained, policy: str, max_seq_length: int | None, max_text_tokens: int) -> Servable:
+    if (tokenizer := model.tokenizer) is None:
+        raise InputError("The model has no vocabulary to export. Give it a tokenizer, or name one with --vocab_file.")
+    length, hub_length = model.served_lengths(max_seq_length)
+    model.config.check_seq_length(length)
+
+    # A copy has plain variables of the right type, whatever strategy, optimizer and adapters the model trained with.
+    is_resized = model.settings().get("max_seq_length", length) != length
+    served = model.copy(dtype=policy, max_seq_length=length) if is_resized else model.copy(dtype=policy)
+    module = tf.Module()
+    module.weights = [weight.value for weight in served.weights]
+    module.encoder = hub_interface.encoder_module(served.encoder)
+    module.preprocessor = hub_interface.preprocessor_module(tokenizer, hub_length)
+
+    def signatures_of(owner: Pretrained, options: ExportOptions) -> dict[str, Signature]:
+        return {"token_embeddings": token_embeddings(tokenizer, options), **owner.serving_signatures(options)}
+
+    signatures = signatures_of(served, ExportOptions(length, max_text_tokens, module.encoder.__call__))
+    references = signatures_of(model, ExportOptions(length, max_text_tokens, model.encoder))
+    if is_resized:  # The caller's model would cut texts elsewhere, so it answers only for ids.
+        on_copy = signatures_of(served, ExportOptions(length, max_text_tokens, served.encoder))
+        references |= {name: each for name, each in on_copy.items() if each.inputs[0].dtype == tf.string}
+    requests = {name: warmup.sample_request(each.inputs, tokenizer, length) for name, each in signatures.items()}
+    return Servable(module, signatures, references, requests, served.compute_dtype == model.compute_dtype == "float32")

@@ -1,0 +1,66 @@
+"""Running a model forward on every replica, and graphs that are traced once however their inputs vary in size."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias, TypeVar
+
+import keras
+import tensorflow as tf
+
+from keras_bert.text.packing import Inputs
+from keras_bert.training import batches
+
+T = TypeVar("T")
+Logits: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
+
+
+def any_size(value: tf.Tensor | tf.RaggedTensor) -> tf.TensorSpec | tf.RaggedTensorSpec:
+    if isinstance(value, tf.RaggedTensor):
+        inner = value.flat_values.shape[1:].as_list()
+        shape = [None] * (value.ragged_rank + 1) + inner
+        return tf.RaggedTensorSpec(shape, value.dtype, value.ragged_rank, value.row_splits.dtype)
+    return tf.TensorSpec([None] * value.shape.rank, value.dtype)
+
+
+class Graphs:
+    """A model's traced functions. They hold for as long as `valid_for` is given the same state."""
+
+    def __init__(self) -> None:
+        self._traces: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
+        self._state: object = None
+
+    def valid_for(self, state: object) -> "Graphs":
+        if state != self._state:
+            self._traces, self._state = {}, state
+        return self
+
+    def run(self, function: Callable[..., T], *arguments: Any, exact_shapes: bool = False) -> T:
+        """Calls a method on nests of tensors. Any Python numbers among them are constants of the graph."""
+
+        def spec(value: Any) -> Any:
+            if not tf.is_tensor(value):
+                return value
+            return tf.type_spec_from_value(value) if exact_shapes else any_size(value)
+
+        specs = tf.nest.map_structure(spec, arguments)
+        key = function.__name__, repr(specs)
+        if key not in self._traces:
+            graph = tf.function(lambda *given: function(*given), autograph=False)
+            self._traces[key] = graph.get_concrete_function(*specs)
+        result: T = self._traces[key](*arguments)
+        return result
+
+
+def on_all_replicas(model: keras.Model, inputs: Inputs) -> Logits:
+    """Graph code for `predict_step`, with each replica taking its share of the rows, which must divide evenly."""
+    strategy, step = model.distribute_strategy, model.predict_step
+    if model.compiled and model.jit_compile:
+        step = tf.function(step, jit_compile=True, autograph=False)
+    if not tf.distribute.has_strategy() and strategy is tf.distribute.get_strategy():
+        return step(inputs)
+
+    def on_own_rows(shares: Inputs) -> Logits:
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        return step(tf.nest.map_structure(lambda column: tf.gather(column, replica), shares))
+
+    outputs = strategy.run(on_own_rows, args=(batches.split_rows(inputs, strategy.num_replicas_in_sync),))
+    return strategy.gather(outputs, axis=0)

@@ -1,0 +1,67 @@
+"""The original's learning-rate schedule."""
+
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+@keras.saving.register_keras_serializable(package="keras_bert")
+class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
+    """lr·t/W for the first W updates, then lr·(1 - t/T). As in the original, the rate steps down at W.
+
+    Args:
+        learning_rate: The peak.
+        num_train_steps: T. Without it the rate stays at its peak until `plan` is called.
+        num_warmup_steps: W. A tenth of T if not given.
+        planned: What `plan` was last given.
+        fixed_rate: What `fix` was last given.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        num_train_steps: int | None = None,
+        num_warmup_steps: int | None = None,
+        planned: tuple[int, int] | None = None,
+        fixed_rate: float | None = None,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.num_train_steps = num_train_steps
+        self.num_warmup_steps = num_warmup_steps
+        self.planned = planned
+        self.fixed_rate = fixed_rate
+        # A variable, so that a change reaches a step that is already traced.
+        self._state = tf.Variable(self._numbers(), trainable=False, name="schedule")
+
+    def _numbers(self) -> list[float]:
+        first, total = self.planned or (0, self.num_train_steps)
+        warmup = (total or 0) // 10 if self.num_warmup_steps is None else self.num_warmup_steps
+        fixed = math.nan if self.fixed_rate is None else self.fixed_rate
+        return [float(first), float(total or math.inf), float(warmup), fixed]
+
+    @property
+    def has_length(self) -> bool:
+        return self.num_train_steps is not None or self.planned is not None or self.fixed_rate is not None
+
+    def plan(self, first_step: int, num_steps: int) -> None:
+        """Lays the warm-up and the decay over these updates."""
+        self.planned = first_step, num_steps
+        self._state.assign(self._numbers())
+
+    def fix(self, rate: float) -> None:
+        """Holds the rate here from now on."""
+        self.fixed_rate = rate
+        self._state.assign(self._numbers())
+
+    def __call__(self, step: int | tf.Tensor) -> tf.Tensor:
+        first, total, warmup, fixed = tf.unstack(tf.convert_to_tensor(self._state))
+        step = tf.cast(step, tf.float32) - first
+        rising = step / tf.maximum(warmup, 1.0)
+        falling = tf.maximum(1 - step / total, 0.0)
+        return tf.where(tf.math.is_nan(fixed), self.learning_rate * tf.where(step < warmup, rising, falling), fixed)
+
+    def get_config(self) -> dict[str, Any]:
+        names = "learning_rate", "num_train_steps", "num_warmup_steps", "planned", "fixed_rate"
+        return {name: getattr(self, name) for name in names}
