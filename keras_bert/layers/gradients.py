@@ -23,8 +23,8 @@ def gradients_owned_by_graph() -> Iterator[None]:
     before = set(table)
     yield
     for name in set(table) - before:
-        if name.startswith("CustomGradient"):
-            derivative = table[name]["type"]
+        derivative = table[name]["type"]
+        if name.startswith("CustomGradient") and not isinstance(derivative, weakref.CallableProxyType):
             setattr(graph, _ATTRIBUTE, [*getattr(graph, _ATTRIBUTE, []), derivative])
             table[name]["type"] = weakref.proxy(derivative)
             weakref.finalize(derivative, table.pop, name, None)

@@ -49,6 +49,17 @@ def monitor_mode(metric: keras.Metric) -> str | None:
     return {"up": "max", "down": "min"}.get(getattr(metric, "_direction", None) or "")
 
 
+def build_metric(metric: keras.Metric, width: int) -> None:
+    """Some metrics make their variables at their first update, which inside a loop on several replicas fails."""
+    shape = (None, width)
+    if getattr(metric, "_built", True):
+        return
+    if isinstance(metric, keras.metrics.FBetaScore | keras.metrics.R2Score):
+        metric._build(shape, shape)
+    elif isinstance(metric, keras.metrics.AUC) and metric.multi_label:
+        metric._build(shape)
+
+
 class HigherIsBetter:
     """A mixin for our own metrics."""
 

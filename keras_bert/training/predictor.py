@@ -63,4 +63,4 @@ def on_all_replicas(model: keras.Model, inputs: Inputs) -> Logits:
         return step(tf.nest.map_structure(lambda column: tf.gather(column, replica), shares))
 
     outputs = strategy.run(on_own_rows, args=(batches.split_rows(inputs, strategy.num_replicas_in_sync),))
-    return strategy.gather(outputs, axis=0)
+    return tf.nest.map_structure(lambda column: strategy.gather(column, axis=0), outputs)

@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_bert.errors import InputError
 from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.training import stock_losses, stock_metrics
+from keras_bert.training.keras_internals import build_metric
 from keras_bert.training.objectives import ONLY, USUAL_LOSSES, MetricSpec, Objective, Targets
 from keras_bert.training.stock_losses import LossSpec
 
@@ -87,6 +88,8 @@ class Tally:
         is_shared = not self._is_first or any(each.metric is metric for each in self.logged)
         if is_shared and isinstance(spec, keras.Metric) and stock_losses.is_stock(spec):
             metric = stock_metrics.make_metric(spec.from_config(spec.get_config()), self._kind())
+        if self.objective.labels is not None and stock_losses.is_stock(metric):
+            build_metric(metric, self.objective.labels.size)
         self._updates.append((stock_metrics.updater(metric, self._kind(metric)), weighted))
 
         # Keras logs a metric under the string that it was asked for by. Its full name is there too.

@@ -181,7 +181,13 @@ def test_features_in_each_form(tokenizer, tmp_path, refused):
         "layers": "-1,0",
         "batch_size": 2,
     }
-    for name, pooling in {"out.jsonl": "none", "out.npz": "none", "out.npy": "mean"}.items():
+    for name, pooling in {
+        "out.jsonl": "none",
+        "out.npz": "none",
+        "out.npy": "mean",
+        "cls.npy": "cls",
+        "max.npy": "max",
+    }.items():
         support.command("extract_features", output_file=tmp_path / name, pooling=pooling, **settings)
     states = encoder(kb.BertPreprocessor(tokenizer, 8)((["The cats"], ["a dog"])), output_hidden_states=True)[
         "encoder_outputs"
@@ -197,6 +203,9 @@ def test_features_in_each_form(tokenizer, tmp_path, refused):
     assert arrays["row_splits"].tolist() == [0, 8, 10, 13] and len(arrays["token_ids"]) == 13
     np.testing.assert_allclose(arrays["features"][:8], expected, atol=1e-5)
     np.testing.assert_allclose(np.load(tmp_path / "out.npy")[0], expected.mean(0), atol=1e-5)
+    np.testing.assert_allclose(np.load(tmp_path / "cls.npy")[0], expected[0], atol=1e-5)
+    each_line = np.split(arrays["features"], arrays["row_splits"][1:-1])  # The second is padded in its batch.
+    np.testing.assert_allclose(np.load(tmp_path / "max.npy"), [rows.max(0) for rows in each_line], atol=1e-5)
     assert "--overwrite" in refused("extract_features", output_file=tmp_path / "out.npz", **settings)
 
     reading, writing = os.pipe()

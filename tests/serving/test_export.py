@@ -18,7 +18,6 @@ from tensorflow_serving.config import model_server_config_pb2
 
 import keras_bert as kb
 from export import client
-from keras_bert.serving import export as exporter
 from keras_bert.text.strings import to_python
 from tests import support
 
@@ -125,31 +124,30 @@ def cc_loader(tmp_path_factory):
     return [program, pathlib.Path(tensorflow_text.__file__).parent / "python/ops/_fast_wordpiece_tokenizer.so"]
 
 
-def test_the_cc_loader_gives_pythons_results_and_replays_the_warm_up(export, cc_loader, tmp_path):
-    requests = [
-        (
-            "serving_default",
-            {
-                name: tf.make_tensor_proto(value.numpy())
-                for name, value in export.request("serving_default", TEXTS).items()
-            },
-        )
-    ]
-    for record in tf.data.TFRecordDataset(str(export.path / "assets.extra/tf_serving_warmup_requests")):
-        request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
-        requests.append((request.model_spec.signature_name, request.inputs))
-    assert {name for name, _ in requests[1:]} == set(export.loaded.signatures)
+def run_in_cc(cc_loader, path, requests, folder):
+    """Runs each (signature, tensor protos) with no Python in the process, and returns the outputs of each."""
     arguments = []
     for index, (signature, inputs) in enumerate(requests):
-        (tmp_path / str(index)).mkdir()
+        (folder / str(index)).mkdir()
         for name, proto in inputs.items():
-            (tmp_path / f"{index}/in.{name}").write_bytes(proto.SerializeToString())
-        arguments += [signature, tmp_path / str(index)]
-    subprocess.run([*cc_loader, export.path, *arguments], check=True)
-    outputs = {
-        path.suffix[1:]: tf.make_ndarray(tensor_pb2.TensorProto.FromString(path.read_bytes()))
-        for path in tmp_path.glob("0/out.*")
-    }
+            (folder / f"{index}/in.{name}").write_bytes(proto.SerializeToString())
+        arguments += [signature, folder / str(index)]
+    subprocess.run([*cc_loader, path, *arguments], check=True)
+
+    def read(file):
+        return tf.make_ndarray(tensor_pb2.TensorProto.FromString(file.read_bytes()))
+
+    return [{file.suffix[1:]: read(file) for file in folder.glob(f"{index}/out.*")} for index in range(len(requests))]
+
+
+def test_the_cc_loader_gives_pythons_results_and_replays_the_warm_up(export, cc_loader, tmp_path):
+    ours = {name: tf.make_tensor_proto(each.numpy()) for name, each in export.request("serving_default", TEXTS).items()}
+    warm_up = []
+    for record in tf.data.TFRecordDataset(str(export.path / "assets.extra/tf_serving_warmup_requests")):
+        request = prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request
+        warm_up.append((request.model_spec.signature_name, request.inputs))
+    assert {name for name, _ in warm_up} == set(export.loaded.signatures)
+    outputs, *_ = run_in_cc(cc_loader, export.path, [("serving_default", ours), *warm_up], tmp_path)
     assert_rows_equal(outputs, python_results(export))
 
 
@@ -213,17 +211,18 @@ def test_fill_mask_is_the_top_of_the_logits(export, caplog):
         )
 
 
-def test_a_trained_pair_regressor_in_bfloat16(tokenizer, tmp_path):
+def test_a_trained_pair_regressor_in_bfloat16(tokenizer, cc_loader, tmp_path):
     model = kb.BertClassifier(support.config(num_hidden_layers=1), 1, tokenizer=tokenizer)
     model.compile(kb.create_optimizer(1e-3, 9), jit_compile=True)
     model.fit((TEXTS, TEXTS), [1.0, 2.0, 3.0], verbose=0)
     path = kb.export_saved_model(model, tmp_path / "1", dtype="bfloat16")
-    loaded = tf.saved_model.load(path)
     expected = model.predict((TEXTS, TEXTS), verbose=0)[:, 0]
-    for copies in (1, 80):  # The second has enough tokens for the fused LayerNorm.
-        texts = tf.constant(TEXTS * copies)
-        scores = loaded.signatures["serving_default"](text=texts, text_b=texts)["score"]
-        np.testing.assert_allclose(scores, np.tile(expected, copies), atol=0.05)
+    copies = 1, 80  # The second has enough tokens for the fused LayerNorm.
+    texts = [tf.make_tensor_proto([text.encode() for text in TEXTS * count]) for count in copies]
+    (tmp_path / "requests").mkdir()
+    requests = [("serving_default", {"text": each, "text_b": each}) for each in texts]
+    for count, reply in zip(copies, run_in_cc(cc_loader, path, requests, tmp_path / "requests"), strict=True):
+        np.testing.assert_allclose(reply["score"], np.tile(expected, count), atol=0.05)
     assert (tmp_path / "1/variables/variables.data-00000-of-00001").stat().st_size < 3 * model.count_params() + 6000
     assert b"_XlaMustCompile" not in (tmp_path / "1/saved_model.pb").read_bytes()
     with pytest.raises(kb.InputError, match="already exists"):
@@ -239,7 +238,7 @@ def test_an_export_that_differs_from_its_model_never_appears(tokenizer, tmp_path
         loaded.weights[0].assign(-loaded.weights[0])
         return loaded
 
-    monkeypatch.setattr(exporter.tf.saved_model, "load", load_wrongly)
+    monkeypatch.setattr(tf.saved_model, "load", load_wrongly)
     with pytest.raises(kb.InputError, match="is not the model's"):
         kb.export_saved_model(kb.BertEncoder(support.config(num_hidden_layers=1), tokenizer), tmp_path / "1")
     assert not list(tmp_path.iterdir())

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from seqeval import metrics as seqeval
+from sklearn import metrics as sklearn
 
 from keras_bert.tasks import entities, metrics, squad
 from tests import support
@@ -53,6 +54,18 @@ def test_entity_scores_agree_with_seqeval(sentences):
     scores = entities.score(true, predicted)
     for name in ("precision", "recall", "f1", "accuracy"):
         assert scores[name] == pytest.approx(getattr(seqeval, f"{name}_score")(true, predicted))
+
+
+def test_multi_label_scores_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    labels, logits = rng.integers(0, 2, (50, 3)), rng.normal(size=(50, 3))
+    expected = {
+        "loss": sklearn.log_loss(labels.ravel(), 1 / (1 + np.exp(-logits.ravel()))),
+        "accuracy": 1 - sklearn.hamming_loss(labels, logits > 0),
+        "exact_match": sklearn.accuracy_score(labels, logits > 0),
+        "f1": sklearn.f1_score(labels, logits > 0, average="micro"),
+    }
+    assert metrics.multi_label_scores(labels, logits) == pytest.approx(expected)
 
 
 def test_glue_scores():

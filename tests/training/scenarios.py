@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 import keras_bert as kb
+from examples.ticket_triage import TicketTriage
 from keras_bert.corpus.dataset import shard_by_rows
 from keras_bert.training.strategy import create_strategy, is_chief
 from tests import support
@@ -81,12 +82,59 @@ def classify_text(strategy=None):
         model = kb.BertClassifier(
             support.config(num_hidden_layers=1, **support.NO_DROPOUT), 2, tokenizer=support.tokenizer()
         )
-        model.compile(ours())
+        metrics = ["accuracy", "auc", "precision", keras.metrics.F1Score("macro"), "r2_score", "pearson_correlation"]
+        model.compile(ours(), metrics=metrics, steps_per_execution=3)
     model.fit(texts, labels, batch_size=8, shuffle=False, sample_weight=np.arange(21), verbose=0)
+    traces, predict_step = [], model.predict_step
+    model.predict_step = lambda inputs: traces.append(1) or predict_step(inputs)
     return {
-        "logits": model.predict(texts, 8, verbose=0),
+        "logits": model.predict(texts, 4, verbose=0),
+        "first": model.classify(texts[:1], with_probabilities=True)[0][1],
+        "traces_per_replica": len(traces) / model.distribute_strategy.num_replicas_in_sync,
         **model.evaluate(texts, labels, 8, verbose=0, return_dict=True),
     }
+
+
+def tickets():
+    texts, topics = support.reviews(32)
+    urgencies = ["high" if index % 3 else "low" for index in range(32)]
+    texts = [f"very {text}" if urgency == "high" else text for text, urgency in zip(texts, urgencies, strict=True)]
+    return texts, {"topic": topics, "urgency": urgencies}
+
+
+def triage(strategy, folder):
+    """The task of the docs, trained until it knows its examples, and stored in both ways."""
+    texts, labels = tickets()
+    keras.utils.set_random_seed(0)
+    with strategy.scope():
+        config = support.config(num_hidden_layers=1, **support.NO_DROPOUT)
+        model = TicketTriage(config, ["bad", "good"], ["low", "high"], tokenizer=support.tokenizer())
+        model.compile(kb.create_optimizer(1e-2, bias_correction=True))
+    model.fit(texts * 60, {name: column * 60 for name, column in labels.items()}, batch_size=16, verbose=0)
+    model.save_pretrained(f"{folder}/triage")
+    model.save(f"{folder}/triage.keras")
+    return model.predict(texts, verbose=0)
+
+
+def against_the_batch(labels, scores):
+    """Each example's loss depends on every other's score."""
+    return tf.reduce_logsumexp(scores[:, 0] - scores + tf.cast(labels[:, None], tf.float32), 1)
+
+
+class Ranker(kb.BertClassifier):
+    def objectives(self):
+        return kb.Objective(loss=against_the_batch, whole_batch=True)
+
+
+def rank(strategy=None, dropout=False, **settings):
+    """Three updates, the last on a batch of five."""
+    keras.utils.set_random_seed(0)
+    with (strategy or tf.distribute.get_strategy()).scope():
+        model = Ranker(support.config(num_hidden_layers=1, **({} if dropout else support.NO_DROPOUT)), 1)
+        model.compile(keras.optimizers.SGD(0.1), **settings)
+    ids, labels = support.id_batch(np.resize([5, 9, 12], 21)), np.arange(21) % 4
+    history = model.fit(ids, labels, batch_size=8, shuffle=False, sample_weight=1 + labels, verbose=0).history
+    return support.weights_of(model) | {"loss": history["loss"][0]}
 
 
 def overflow(strategy):
@@ -109,12 +157,14 @@ def main(name, folder):
         "plain": pretrain(strategy, evaluate=True),
         "accumulation": pretrain(strategy, gradient_accumulation_steps=2, steps_per_execution=4, recompute=True),
         "text": classify_text(strategy),
+        "whole_batch": rank(strategy, gradient_accumulation_steps=2 if name == "mirrored" else 1),
     }
     if name == "mirrored":
         results |= {
             "stock": pretrain(strategy, stock_sgd),
             "user": plain_keras_model(strategy),
             "overflow": overflow(strategy),
+            "triage": triage(strategy, folder),
         }
         with strategy.scope():
             try:

@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 
 import keras_bert as kb
+from examples.ticket_triage import TicketTriage
+from keras_bert.text.strings import to_python
 from tests import support
 from tests.training import scenarios
 
@@ -22,20 +24,26 @@ def weights(one_device):
     return {name: value for name, value in one_device.items() if np.ndim(value)}
 
 
-def run_scenarios(name, folder, environments):
-    for process in [support.launch("-m", scenarios.__name__, name, folder, env=env) for env in environments]:
-        support.finish(process)
-    return lambda scenario: dict(np.load(folder / f"{scenario}.npz"))
+class Results:
+    """What the scenarios gave under a strategy, in processes of their own."""
+
+    def __init__(self, name, folder, environments):
+        self.folder = folder
+        for process in [support.launch("-m", scenarios.__name__, name, folder, env=env) for env in environments]:
+            support.finish(process)
+
+    def __call__(self, scenario):
+        return dict(np.load(self.folder / f"{scenario}.npz"))
 
 
 @pytest.fixture(scope="module")
 def mirrored(tmp_path_factory):
-    return run_scenarios("mirrored", tmp_path_factory.mktemp("mirrored"), [{}])
+    return Results("mirrored", tmp_path_factory.mktemp("mirrored"), [{}])
 
 
 @pytest.fixture(scope="module")
 def workers(tmp_path_factory):
-    return run_scenarios("multi_worker", tmp_path_factory.mktemp("workers"), support.worker_environments())
+    return Results("multi_worker", tmp_path_factory.mktemp("workers"), support.worker_environments())
 
 
 @pytest.fixture(params=["mirrored", "workers"])
@@ -73,8 +81,61 @@ def test_accumulation_recomputation_and_several_steps_on_two_replicas(weights, d
     support.assert_same(distributed("accumulation"), weights, TOLERANCE)
 
 
-def test_text_with_sample_weights_on_two_replicas(distributed):
-    support.assert_same(distributed("text"), scenarios.classify_text(), TOLERANCE)
+@pytest.fixture(scope="module")
+def on_text():
+    return scenarios.classify_text()
+
+
+@pytest.fixture(scope="module")
+def ranked():
+    return scenarios.rank()
+
+
+def test_text_with_sample_weights_on_two_replicas(distributed, on_text):
+    """With the metrics, and with `predict` traced once however many steps an execution has."""
+    support.assert_same(distributed("text"), on_text, TOLERANCE)
+    assert on_text["traces_per_replica"] == 1
+
+
+def test_a_whole_batch_loss_on_two_replicas(distributed, ranked):
+    support.assert_same(distributed("whole_batch"), ranked, TOLERANCE)
+
+
+@pytest.mark.parametrize("settings", [{"gradient_accumulation_steps": 4}, {"jit_compile": True}], ids=str)
+def test_a_whole_batch_loss_on_one_device(ranked, settings):
+    support.assert_same(scenarios.rank(**settings), ranked, TOLERANCE)
+
+
+def test_a_whole_batch_gradient_is_that_of_the_loss_with_the_same_dropout():
+    """Two micro-batches run twice. The reference runs each once, under one tape."""
+    model, ids = scenarios.Ranker(support.config(num_hidden_layers=1), 1), support.id_batch([5, 9, 12, 7])
+    labels, seed = np.arange(4), model.encoder.seeds.state.numpy()
+
+    @tf.function
+    def gradient():
+        with tf.GradientTape() as tape:
+            halves = [model({name: ids[name][at : at + 2] for name in ids}, training=True) for at in (0, 2)]
+            loss = tf.reduce_mean(scenarios.against_the_batch(labels, tf.concat(halves, 0)))
+        return tape.gradient(loss, model.encoder.pooler.kernel)
+
+    expected = model.encoder.pooler.kernel.numpy() - gradient()
+    model.encoder.seeds.state.assign(seed)
+    model.compile(keras.optimizers.SGD(1.0), gradient_accumulation_steps=2)
+    model.train_on_batch(ids, labels)
+    np.testing.assert_allclose(model.encoder.pooler.kernel, expected, atol=TOLERANCE)
+
+
+def test_the_docs_task_trains_on_two_replicas_reloads_and_answers_from_an_export(mirrored, tmp_path):
+    texts, labels = scenarios.tickets()
+    from_folder = TicketTriage.from_pretrained(mirrored.folder / "triage")
+    from_file = keras.models.load_model(mirrored.folder / "triage.keras")
+    assert from_folder.load_report.new == from_folder.load_report.unused == ()
+    for model in (from_folder, from_file):
+        support.assert_same(model.predict(texts, verbose=0), mirrored("triage"), TOLERANCE)
+    served = tf.saved_model.load(kb.export_saved_model(from_folder, tmp_path / "1"))
+    reply = served.signatures["serving_default"](text=tf.constant(texts))
+    assert to_python(reply["topic_label"]) == labels["topic"]
+    assert to_python(reply["urgency_label"]) == labels["urgency"]
 
 
 def test_both_workers_end_with_the_same_weights(workers):

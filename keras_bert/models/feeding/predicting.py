@@ -106,7 +106,8 @@ class PredictingModel(EncodingModel):
         progress = Progress("Predicting", columns.count_examples(examples), "examples")
         for part in columns.in_parts(examples):
             yield part
-            progress.advance(columns.count_examples(part))
+            if part is not examples:  # One call on one text is nothing to report.
+                progress.advance(columns.count_examples(part))
 
     def in_batches(
         self,
