@@ -1,42 +1,27 @@
 """Reading users' files and writing ours, on a local disk or anywhere `tf.io.gfile` reaches."""
 
-import bz2
-import codecs
 import contextlib
-import gzip
 import io
 import json
 import os
 import pathlib
 import re
 import uuid
-import zlib
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import tensorflow as tf
 
 from keras_bert.errors import InputError, OutputExistsError
 
+if TYPE_CHECKING:
+    import pyarrow
+
 StrPath = str | os.PathLike[str]
 gfile = tf.io.gfile
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKED_ENCODINGS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P)")
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xfd7zXZ": "xz-compressed",
-    b"\x28\xb5\x2f\xfd": "zstd-compressed",
-    b"%PDF-": "a PDF",
-    b"PAR1\x15": "a Parquet file",
-}
+_BUFFER_BYTES = 1 << 20
 
 
 def is_remote(path: StrPath) -> bool:
@@ -48,40 +33,67 @@ def is_pipe(path: StrPath) -> bool:
     return pathlib.Path(path).is_fifo() or pathlib.Path(path).is_char_device()
 
 
-class _RemoteFile(io.RawIOBase):
-    """A `GFile` with the interface that the standard library's decoders need."""
+def suffix(path: StrPath) -> str:
+    """The name's ending in lower case, apart from any compression: ".csv" for `A.CSV.gz`."""
+    return os.path.splitext(re.sub(r"\.(gz|bz2|xz|zst)$", "", os.fspath(path).lower()))[1]
 
-    def __init__(self, path: str) -> None:
-        self._file = gfile.GFile(path, "rb")
+
+def is_parquet(path: StrPath) -> bool:
+    return suffix(path) in (".parquet", ".pq")
+
+
+class _RawGFile(io.RawIOBase):
+    """A `GFile` with the interface that other libraries need."""
+
+    def __init__(self, file: tf.io.gfile.GFile) -> None:
+        self._file = file
 
     def readable(self) -> bool:
-        return True
+        return "r" in self._file.mode
+
+    def seekable(self) -> bool:
+        return self.readable()
+
+    def writable(self) -> bool:
+        return not self.readable()
 
     def readinto(self, buffer: Any) -> int:
         data = self._file.read(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 
+    def write(self, data: Any) -> int:
+        self._file.write(bytes(data))
+        return len(data)
 
-@contextlib.contextmanager
-def _open_text(path: str, newline: str | None) -> Iterator[IO[str]]:
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if not self.seekable():
+            raise io.UnsupportedOperation("seek")
+        self._file.seek(offset, whence)
+        return int(self._file.tell())
+
+
+def open_bytes(path: StrPath) -> io.BufferedReader:
+    """The stream has no name, so that no library takes a file's ending for proof of what it holds."""
     if not gfile.exists(path):
         raise InputError(f"{path} does not exist.")
     if gfile.isdir(path):
         raise InputError(f"{path} is a folder, but a file is needed.")
-    with io.BufferedReader(_RemoteFile(path), 1 << 20) if is_remote(path) else open(path, "rb") as raw:
-        stream: Any = raw
-        if stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=raw)
-        elif _BZIP2.match(stream.peek(10)):
-            stream = bz2.BZ2File(raw)
-        head = stream.peek(64)[:64]
-        for magic, kind in _OTHER_FORMATS.items():
-            if head.startswith(magic):
-                raise InputError(f"{path} is {kind}. Give UTF-8 text: plain, gzip or bzip2.")
-        encoding = next((name for mark, name in _MARKED_ENCODINGS.items() if head.startswith(mark)), "utf-8-sig")
-        if encoding == "utf-8-sig" and head.count(0) > max(2, len(head) // 4):
-            raise InputError(f"{path} is not UTF-8 text: it is binary, or UTF-16 with no byte-order mark.")
+    if is_remote(path):
+        return io.BufferedReader(_RawGFile(gfile.GFile(path, "rb")), _BUFFER_BYTES)
+    return open(os.open(path, os.O_RDONLY), "rb")
+
+
+@contextlib.contextmanager
+def open_text(path: StrPath, newline: str | None = None) -> Iterator[io.TextIOWrapper]:
+    """UTF-8, UTF-16 or UTF-32, plain or compressed with gzip, bzip2, xz or zstd."""
+    import xopen
+
+    if suffix(path) in (".tar", ".tgz"):  # Its headers would pass for text.
+        raise InputError(f"{path} is an archive. Unpack it first.")
+    with open_bytes(path) as raw, xopen.xopen(raw, "rb", threads=0) as unpacked:
+        stream = io.BufferedReader(unpacked)  # type: ignore[type-var]
+        encoding = json.detect_encoding(stream.peek(4))
         yield io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
 
 
@@ -91,18 +103,35 @@ def read_lines(path: StrPath, limit: int = -1, newline: str | None = None) -> It
     A line of more than `limit` characters comes in pieces, of which only the last has a line end.
     """
     number = 1
+    with reading(path, "text"), open_text(path, newline) as stream:
+        while line := stream.readline(limit):
+            if not line.isascii() and (bad := _UNDECODED_BYTE.search(line)):
+                raise InputError(
+                    f"{path}, line {number}: not UTF-8 (byte 0x{ord(bad[0]) & 0xFF:02X}). If it is text, "
+                    "and no archive or document, save it as UTF-8, for instance with `iconv -f cp1252 -t utf-8`."
+                )
+            number += line[-1] in "\r\n"
+            yield line
+
+
+def read_parquet(path: StrPath, rows: int) -> Iterator["pyarrow.RecordBatch"]:
+    """Yields up to `rows` rows at a time."""
+    from pyarrow import parquet
+
+    with reading(path, "Parquet"), open_bytes(path) as stream:
+        file = parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        yield from file.iter_batches(rows, use_threads=False)
+
+
+@contextlib.contextmanager
+def reading(path: StrPath, kind: str) -> Iterator[None]:
+    """Names the file when a library cannot decode it. Their errors have no base class in common."""
     try:
-        with _open_text(os.fspath(path), newline) as stream:
-            while line := stream.readline(limit):
-                if not line.isascii() and (bad := _UNDECODED_BYTE.search(line)):
-                    raise InputError(
-                        f"{path}, line {number}: not UTF-8 (byte 0x{ord(bad[0]) & 0xFF:02X}). "
-                        "Save the file as UTF-8, for instance with `iconv -f cp1252 -t utf-8`."
-                    )
-                number += line[-1] in "\r\n"
-                yield line
-    except (EOFError, OSError, UnicodeError, zlib.error) as error:
-        raise InputError(f"{path}, line {number}: cannot be read ({error}).") from None
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{path} cannot be read as {kind} ({error}).") from None
 
 
 def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
@@ -115,12 +144,24 @@ def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
         raise InputError(f"{path}, line {first_line}: the JSON is nested too deeply.") from None
 
 
-def read_json(path: StrPath) -> dict[str, Any]:
-    """Reads a file that holds one JSON object."""
+def read_json(path: StrPath, schema: type | None = None) -> dict[str, Any]:
+    """Reads a file that holds one JSON object, which must fit `schema` if there is one."""
     value = parse_json("".join(read_lines(path)), path)
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object, but holds a {type(value).__name__}.")
+    if schema:
+        check_json(value, schema, path)
     return value
+
+
+def check_json(value: object, schema: type, where: StrPath) -> None:
+    """Refuses a value that does not fit `schema`, such as a `TypedDict`, naming the key. Other keys may be there."""
+    import msgspec
+
+    try:
+        msgspec.convert(value, schema)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{where} is not valid: {str(error).replace('`$.', '`')}.") from None
 
 
 def remove(path: str) -> None:
@@ -157,6 +198,13 @@ def atomic_open(path: StrPath, mode: str = "w") -> Iterator[IO[Any]]:
     with staged(path) as temporary, gfile.GFile(temporary, mode) as file:
         file.write(b"")  # A GFile that nothing is written to is never created.
         yield file
+
+
+@contextlib.contextmanager
+def atomic_stream(path: StrPath) -> Iterator[IO[bytes]]:
+    """As `atomic_open`, for libraries that need a binary file of Python's own kind."""
+    with atomic_open(path, "wb") as file, io.BufferedWriter(_RawGFile(file), _BUFFER_BYTES) as stream:
+        yield stream
 
 
 def move(origin: str, path: str) -> None:
