@@ -5,9 +5,10 @@ keeping its own rows, and a run can be taken up at any step. Each epoch shuffles
 time, interleaved; the stream is then shuffled a window at a time.
 """
 
+import contextlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -80,6 +81,17 @@ class Shards:
                 raise InputError(f"{stem} and the other shards differ in next_sentence.")
             self.vocabulary, self.flags = vocabulary, contents["flags"]
 
+    @contextlib.contextmanager
+    def naming_damage(self) -> Iterator[None]:
+        """TensorFlow's error for a corrupt record names no file, so this looks for the one at fault."""
+        try:
+            yield
+        except tf.errors.DataLossError:
+            logger.info("A record is corrupt. Looking for its shard.")
+            for index in range(len(self.paths)):
+                self._count_afresh(index)
+            raise
+
     def masking_rule(self, **changes: Any) -> MaskingRule:
         """The rule that the shards were made with, or else the original's."""
         return MaskingRule(**{**self.flags.get("masking", {}), **changes})
@@ -138,9 +150,14 @@ class Shards:
 
     def _count(self, index: int) -> int:
         if self.paths[index] not in self.counts:
-            stream = self._read(tf.constant([index]), 1).batch(WINDOW_RECORDS)
-            self.counts[self.paths[index]] = sum(len(window) for window in stream)
+            self.counts[self.paths[index]] = self._count_afresh(index)
         return self.counts[self.paths[index]]
+
+    def _count_afresh(self, index: int) -> int:
+        try:
+            return sum(len(window) for window in self._read(tf.constant([index]), 1).batch(WINDOW_RECORDS))
+        except tf.errors.DataLossError:
+            raise InputError(f"{self.paths[index]} has a corrupt record. Copy or make the shard again.") from None
 
     def _read(self, indices: tf.Tensor, cycle_length: int) -> tf.data.Dataset:
         chosen = tf.gather(self.paths, indices), tf.gather(self._compressions, indices)

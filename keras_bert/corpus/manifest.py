@@ -1,11 +1,16 @@
 """The names of shards, and the files beside them that say what they hold."""
 
 import dataclasses
+import fnmatch
+import glob
+import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from keras_bert import files
+from keras_bert.corpus.masking import MaskingRule
+from keras_bert.corpus.summary import Summary
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.text.vocabulary import Vocabulary
 
@@ -13,6 +18,37 @@ FORMAT_VERSION = 1
 MANIFEST, VOCAB, UNFINISHED = ".manifest.json", ".vocab.txt", ".unfinished"
 TRAIN, HELD_OUT = "train", "held_out"
 MAX_SHARDS = 99_999
+
+
+class _Vocabulary(TypedDict):
+    sha256: str
+    do_lower_case: bool
+    strip_accents: bool | None
+
+
+class _Flags(TypedDict):
+    max_seq_length: int
+    max_predictions_per_seq: int
+    masking: MaskingRule
+    next_sentence: bool
+    gzip_compress: bool
+    use_v2_feature_names: bool
+
+
+class _Shard(TypedDict):
+    records: int
+    bytes: int
+
+
+class _Manifest(TypedDict):
+    """What we read back from a manifest."""
+
+    vocabulary: _Vocabulary
+    flags: _Flags
+    split: Literal["train", "held_out"]
+    shards: dict[str, _Shard]
+    summary: Summary
+    fingerprint: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +86,11 @@ def find_shards(patterns: files.StrPath | Sequence[files.StrPath]) -> list[str]:
     for path in found:
         _refuse_unfinished(path.removesuffix(UNFINISHED))
     shards = [path for path in found if not path.endswith(("vocab.txt", ".json"))]
-    for stem in {stem for shard in shards for stem in stems_of(shard)}:
+    stems = {stem for shard in shards for stem in stems_of(shard)}
+    stems |= {path.removesuffix(MANIFEST) for path in found if path.endswith(MANIFEST)}
+    for stem in sorted(stems):
         _refuse_unfinished(stem)
+        _refuse_missing(stem, set(shards), names)
     if not shards:
         raise InputError(f"No shard matches {', '.join(names)}.")
     return shards
@@ -62,12 +101,27 @@ def _refuse_unfinished(stem: str) -> None:
         raise InputError(f"The shards {stem} are unfinished. Run the same create_pretraining_data command again.")
 
 
+def _refuse_missing(stem: str, found: set[str], patterns: list[str]) -> None:
+    """A shard that the manifest lists, and that a folder or glob would have caught, must be there."""
+    listed = (read_manifest(stem) or {}).get("shards", [])
+    absent = [path for name in listed if (path := os.path.join(os.path.dirname(stem), name)) not in found]
+    broad = [os.path.abspath(each) for each in patterns if each not in found]
+    broad += [os.path.join(each, "*") for each in [*broad, *map(glob.escape, broad)]]
+    missing = [path for path in absent if any(fnmatch.fnmatchcase(os.path.abspath(path), each) for each in broad)]
+    if missing := [path for path in missing if not files.gfile.exists(path)]:
+        raise InputError(
+            f"{len(missing)} of the {len(listed)} shards in {stem}{MANIFEST} are missing, such as {missing[0]}. "
+            "Copy them again, or name the shards that you want one by one."
+        )
+
+
 def read_manifest(stem: str) -> dict[str, Any] | None:
     path = stem + MANIFEST
     if not files.gfile.exists(path):
         return None
     manifest = files.read_json(path)
     check_format_version(manifest.get("format_version"), FORMAT_VERSION, path)
+    files.check_json(manifest, _Manifest, path)
     return manifest
 
 

@@ -6,16 +6,17 @@ A reader yields lines of text, and None at the end of each document. It holds on
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert import files
 from keras_bert.corpus.sentences import split_sentences
 from keras_bert.errors import InputError
 
-FORMATS = ("sentences", "paragraphs", "wikiextractor", "jsonl")
+FORMATS = ("sentences", "paragraphs", "wikiextractor", "jsonl", "parquet")
 MAX_LINE_CHARS = 1 << 16  # A longer line of plain text is cut at a space.
 MAX_JSON_LINE_CHARS = 1 << 27
+_PARQUET_ROWS = 64  # Documents may be whole books.
 _TEXT_FIELDS = ("text", "content", "body", "article", "document")
 _WIKI40B_MARKS = re.compile(r"_START_(ARTICLE|SECTION)_\n[^\n]*|_START_PARAGRAPH_|_NEWLINE_")
 
@@ -71,6 +72,8 @@ class Corpus:
             yield from self._read_tfds(part.name)
         elif part.format == "jsonl":
             yield from self._read_json_lines(part.name)
+        elif part.format == "parquet":
+            yield from self._read_parquet(part.name)
         elif part.format == "wikiextractor":
             yield from _read_wikiextractor(part.name)
         else:
@@ -86,6 +89,11 @@ class Corpus:
             if line := line.strip().lstrip("\ufeff"):
                 yield from _document(self._text_of(files.parse_json(line, path, number), f"{path}, line {number}"))
 
+    def _read_parquet(self, path: str) -> Lines:
+        for batch in files.read_parquet(path, _PARQUET_ROWS):
+            for record in batch.select([self._field_among(batch.schema.names, path)]).to_pylist():
+                yield from _document(self._text_of(record, path))
+
     def _read_tfds(self, split: str) -> Lines:
         assert self.tfds_name
         for example in tfds_builder(self.tfds_name, self.tfds_data_dir).as_dataset(split).as_numpy_iterator():
@@ -94,20 +102,25 @@ class Corpus:
             }
             yield from _document(_WIKI40B_MARKS.sub("\n", self._text_of(fields, self.tfds_name)))
 
-    def _text_of(self, record: Any, where: str) -> str:
+    def _field_among(self, names: Collection[str], where: str) -> str:
+        wanted = [self.text_field] if self.text_field else _TEXT_FIELDS
+        for field in wanted:
+            if field in names:
+                return field
+            if alike := [name for name in names if name.strip().casefold() == field.casefold()]:
+                return alike[-1]
+        raise InputError(f"{where}: no field {wanted[0]!r} among {', '.join(names)}. Name one with --text_field.")
+
+    def _text_of(self, record: object, where: str) -> str:
         if not isinstance(record, dict):
             raise InputError(f"{where}: expected a JSON object on each line.")
-        names = {name.strip().casefold(): name for name in record}
-        wanted = [self.text_field.casefold()] if self.text_field else _TEXT_FIELDS
-        field = next((names[name] for name in wanted if name in names), None)
-        if field is None:
-            raise InputError(f"{where}: no field {wanted[0]!r} among {', '.join(record)}. Name one with --text_field.")
+        field = self._field_among(record, where)
         if not isinstance(record[field], str | None):
             raise InputError(f"{where}: the field {field!r} is not text.")
         text: str = record[field] or ""
-        return (
-            text if text.isascii() else text.encode(errors="ignore").decode()
-        )  # JSON can spell half a surrogate pair.
+        if text.isascii():
+            return text
+        return text.encode(errors="ignore").decode()  # JSON can spell half a surrogate pair.
 
 
 def tfds_builder(name: str, data_dir: str | None) -> Any:
@@ -172,12 +185,14 @@ def _read_wikiextractor(path: str) -> Lines:
 
 
 def _recognise(path: str) -> str:
-    """Tells the format from the start of the file."""
+    """Tells the format from the file's name or its start."""
+    if files.is_parquet(path):
+        return "parquet"
     head = [line.strip() for line in itertools.islice(files.read_lines(path, 1 << 12), 500)]
     lines = [line for line in head if line]
     if any(line.startswith("<doc ") for line in lines[:5]):
         return "wikiextractor"
-    if re.search(r"\.(jsonl?|ndjson)(\.gz|\.bz2)?$", path, re.IGNORECASE) or any(map(_is_json, lines[:5])):
+    if files.suffix(path) in (".json", ".jsonl", ".ndjson") or any(map(_is_json, lines[:5])):
         return "jsonl"
     # Some lines of a sentence-a-line file look like two sentences. Most of a paragraph file's text is in such lines.
     joined = sum(len(line) for line in lines if len(split_sentences(line)) > 1)

@@ -43,7 +43,7 @@ def read_shape(path: str) -> RecordShape | None:
         first = next(iter(tf.data.TFRecordDataset(path, compression_of(path))), None)
     except tf.errors.DataLossError:
         raise InputError(
-            f"{path} is not a TFRecord file. Make shards from text with create_pretraining_data."
+            f"{path} is corrupt, or is not a TFRecord file. Make shards from text with create_pretraining_data."
         ) from None
     if first is None:
         return None

@@ -9,7 +9,7 @@ import logging
 import os
 from collections.abc import Sequence
 
-from keras_bert import files
+from keras_bert import files, locks
 from keras_bert.corpus import manifest, planning
 from keras_bert.corpus.chunks import group_parts
 from keras_bert.corpus.manifest import HELD_OUT, TRAIN, OutputName
@@ -49,7 +49,7 @@ def create_pretraining_data(
         runner: This process alone by default. It is closed at the end.
         overwrite: Replace shards that were made from other input or with other options.
     """
-    with contextlib.closing(runner or LocalRunner(1)) as runner:
+    with contextlib.closing(runner or LocalRunner(1)) as runner, contextlib.ExitStack() as held:
         options = options or RecordOptions()
         _check_settings(vocabulary, options, held_out_fraction)
         outputs = {TRAIN: _parse(output_file), HELD_OUT: _parse(held_out_file or [])}
@@ -60,7 +60,12 @@ def create_pretraining_data(
         fraction = held_out_fraction if outputs[HELD_OUT] else None
         fingerprint = _fingerprint(job, parts, outputs, fraction)
 
-        if finished := _finished(names, fingerprint):
+        finished = _finished(names, fingerprint)
+        if not finished or gfile.exists(job.work_dir):  # Finished shards may lie where nothing can be written.
+            for name in names:
+                held.enter_context(locks.only_writer(name.stem))
+            finished = _finished(names, fingerprint)
+        if finished:
             logger.info("%s is already finished.", names[0].stem)
             files.remove(job.work_dir)
             return finished

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import numpy as np
@@ -92,3 +93,51 @@ def test_shards_that_are_not_what_they_should_be_are_refused(data, tmp_path):
     (tmp_path / "eval").write_bytes((data / "eval").read_bytes()[:-9])
     with pytest.raises(kb.InputError, match="its manifest says"):
         Shards(tmp_path)
+
+
+@pytest.fixture
+def copied(data, tmp_path):
+    """The training shards with their manifest."""
+    for path in data.glob("train*"):
+        shutil.copy(path, tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("pattern", ["", "train*", "train-*"])
+def test_a_missing_shard_is_refused_by_the_manifest(copied, pattern):
+    (copied / "train-00004-of-00006").unlink()
+    with pytest.raises(kb.InputError, match=r"1 of the 6 shards in .* are missing, such as .*train-00004-of-00006"):
+        Shards(f"{copied}/{pattern}")
+
+
+def test_some_of_the_shards_can_be_asked_for(copied):
+    (copied / "train-00004-of-00006").unlink()
+    assert len(Shards(f"{copied}/train-0000[0-2]*").paths) == 3
+    assert len(Shards(copied / "train-00000-of-00006").paths) == 1
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda manifest: manifest.pop("shards"), "missing required field `shards`"),
+        (lambda manifest: manifest["flags"].update(max_seq_length="long"), "`flags.max_seq_length`"),
+        (lambda manifest: manifest.update(vocabulary=None), "`vocabulary`"),
+    ],
+)
+def test_a_faulty_manifest_is_refused_by_file_and_key(copied, change, message):
+    path = copied / "train.manifest.json"
+    manifest = json.loads(path.read_text())
+    change(manifest)
+    path.write_text(json.dumps(manifest))
+    with pytest.raises(kb.InputError, match=rf"train\.manifest\.json is not valid: .*{message}"):
+        Shards(copied)
+
+
+def test_a_corrupt_record_is_traced_to_its_shard(copied):
+    path = copied / "train-00003-of-00006"
+    damaged = bytearray(path.read_bytes())
+    damaged[-20] ^= 0xFF
+    path.write_bytes(damaged)
+    shards = Shards(copied)
+    with pytest.raises(kb.InputError, match="train-00003-of-00006 has a corrupt record"), shards.naming_damage():
+        rows(shards.evaluation_batches(8))

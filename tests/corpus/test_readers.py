@@ -1,8 +1,11 @@
 import bz2
 import gzip
 import json
+import lzma
 
+import pandas as pd
 import pytest
+import zstandard
 
 import keras_bert as kb
 from keras_bert.corpus import chunks, readers
@@ -22,6 +25,8 @@ FORMS = {
     "paragraphs": "\n\n".join(PARAGRAPHS).encode(),
     "wikiextractor": "".join(f'<doc id="1" title="T">\nT\n\n{text}\n\n</doc>\n' for text in PARAGRAPHS).encode(),
     "jsonl": JSON_LINES.encode(),
+    "xz": lzma.compress(SENTENCES.encode()),
+    "zstd jsonl": zstandard.compress(JSON_LINES.encode()),
     "bzip2 jsonl": bz2.compress(JSON_LINES.encode()),
 }
 
@@ -46,13 +51,20 @@ def test_every_form_gives_the_same_documents(form, tmp_path):
         (b'{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         (b'{"text": "a"}\n{"words": "b"}\n', "line 2: no field 'text' among words"),
         (gzip.compress(b"some text\n" * 999, mtime=0)[:-20], "cannot be read"),
-        (b"PK\x03\x04....", "zip archive"),
+        (b"PK\x03\x04\x14\0\0\0\x08\0\x9c\x85", "no archive or document"),
     ],
 )
 def test_unreadable_text_is_refused_by_line(content, message, tmp_path):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(kb.InputError, match=message):
         read(Corpus(tmp_path / "file"))
+
+
+def test_a_parquet_corpus(tmp_path):
+    pd.DataFrame({"id": [1, 2, 3], "Text": [PARAGRAPHS[0], None, PARAGRAPHS[1]]}).to_parquet(tmp_path / "a.parquet")
+    assert read(Corpus(tmp_path)) == DOCUMENTS
+    with pytest.raises(kb.InputError, match="no field 'words' among id, Text"):
+        read(Corpus(tmp_path, text_field="words"))
 
 
 def test_one_huge_line_comes_in_bounded_pieces_with_no_word_cut(tmp_path, monkeypatch):

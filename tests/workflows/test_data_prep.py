@@ -124,6 +124,22 @@ def test_an_unfinished_run_is_refused_and_then_only_finished(tmp_path, small_chu
         prepare(tmp_path, text, random_seed=1)
 
 
+def test_a_second_run_on_the_same_shards_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "other.txt").write_text(numbered_text([5] * 3))
+    sample, refusals = Job.sample, []
+
+    def start_another(job, task):
+        with pytest.raises(kb.InputError, match="Another process is writing") as refusal:
+            create_pretraining_data(Corpus(tmp_path / "other.txt"), str(tmp_path / "out@2"), NUMBERED, overwrite=True)
+        refusals.append(refusal)
+        sample(job, task)
+
+    monkeypatch.setattr(Job, "sample", start_another)
+    prepare(tmp_path, numbered_text([12] * 12))
+    assert refusals
+    assert len({a[0] // 60 for (a, _), _ in originals(tmp_path / "out@2")}) == 12
+
+
 def test_what_was_tokenized_outlives_a_dead_worker(tmp_path, monkeypatch):
     def die(job, task):
         raise WorkerDiedError
