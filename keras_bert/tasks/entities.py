@@ -1,6 +1,7 @@
 """From tags to entities, and entity-level F1."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -23,8 +24,24 @@ def split_tag(tag: str) -> tuple[str, str]:
     return (tag[0], tag[2:]) if tag[1:2] == "-" and tag[0] in "BIMESLU" and tag[2:] else ("S", tag)
 
 
+def prefix_form(tag_names: Iterable[str]) -> dict[str, str]:
+    """Each tag of a set as IOB spells it: PER-B and PER_B are B-PER, and beside such tags a lone - is O."""
+    spelled = {tag: tag for tag in tag_names}
+    inside = [tag for tag in spelled if tag not in ("O", "o", "-")]
+    suffixed = [match for tag in inside if (match := re.fullmatch("(.+)[-_]([BIMESLU])", tag, re.IGNORECASE))]
+    has_prefixes = any(re.match("[BI]([-_].|$)", tag, re.IGNORECASE) for tag in inside)
+    has_suffixes = len(suffixed) == len(inside) and any(match[2] in "BIbi" for match in suffixed) and not has_prefixes
+    if has_suffixes:
+        spelled |= {match[0]: f"{match[2].upper()}-{match[1]}" for match in suffixed}
+    if "-" in spelled and (has_prefixes or has_suffixes):
+        spelled["-"] = "O"
+    return spelled
+
+
 def find_entities(tag_ids: tf.RaggedTensor, tag_names: Sequence[str]) -> Entities:
     """Graph code. As in the CoNLL scorer, an I- tag that continues nothing begins an entity."""
+    spelled = prefix_form(tag_names)
+    tag_names = [spelled[tag] for tag in tag_names]
     if set(tag_names) <= set("BIMESO") and set(tag_names) & set("BI"):  # One kind of entity, which has no name.
         tag_names = [f"{tag}-{UNNAMED}" if tag != "O" else tag for tag in tag_names]
     prefixes, types = zip(*map(split_tag, tag_names), strict=True)
@@ -61,12 +78,14 @@ def to_iob2(sentences: Sequence[Sequence[str]]) -> list[list[str]]:
 
 def score(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
     """Precision, recall and F1 over whole entities, and accuracy over words."""
-    wanted, found = _entity_set(true), _entity_set(predicted)
-    right = len(wanted & found)
     same = [a == b for tags in zip(true, predicted, strict=True) for a, b in zip(*tags, strict=True)]
+    return set_scores(_entity_set(true), _entity_set(predicted)) | {"accuracy": sum(same) / max(len(same), 1)}
+
+
+def set_scores(wanted: Set[object], found: Set[object]) -> dict[str, float]:
+    right = len(wanted & found)
     return {
         "precision": right / max(len(found), 1),
         "recall": right / max(len(wanted), 1),
         "f1": 2 * right / max(len(found) + len(wanted), 1),
-        "accuracy": sum(same) / max(len(same), 1),
     }

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from keras_bert import files
@@ -11,7 +10,7 @@ from keras_bert.corpus.readers import tfds_builder
 from keras_bert.errors import InputError
 from keras_bert.tasks.examples import Examples
 from keras_bert.tasks.label_space import CLASSES, REGRESSION
-from keras_bert.tasks.tables import plain
+from keras_bert.tasks.tables.table import plain
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +18,9 @@ _BINARY = ("0", "1")
 _ENTAILMENT = ("entailment", "not_entailment")
 _INFERENCE = ("contradiction", "entailment", "neutral")
 _SENTENCES = ("sentence1", "sentence2")
+_FURTHER_ANNOTATORS = 4  # MNLI has a column for each of five, and some rows have only the first.
+
+Line = tuple[int, list[str]]  # Its number and its cells.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,24 +94,33 @@ def read_file(task: GlueTask, path: str, language: str | None = None) -> Example
     if missing := [name for name in task.text_columns if plain(name) not in header]:
         raise InputError(f"{path} has no column {missing[0]!r}. Is --task_name right for these files?")
 
-    def cells() -> Iterator[tuple[int, dict[str, str]]]:
-        broken = [number for number, row in rows if len(row) < len(header) - 4 * (task.label_column == "gold_label")]
-        if len(broken) > len(rows) / 100 or (broken and plain(task.label_column) not in header):
-            raise InputError(f"{path}, line {broken[0]}: too few tab-separated cells for its {len(header)} columns.")
-        if broken:  # The published QQP files have a few.
-            logger.warning("%s: %d broken rows are left out, the first on line %d.", path, len(broken), broken[0])
-        for number, row in rows:
-            if number not in broken:
-                named = dict(zip(header, row, strict=False)) | (
-                    {header[-1]: row[-1]} if header[-1] == "goldlabel" else {}
-                )
-                if language is None or named.get("language") == language:
-                    yield number, named
-
-    found = list(cells())
+    found = [(number, _by_name(header, row)) for number, row in _whole_rows(task, path, header, rows)]
+    if language is not None:
+        found = [(number, row) for number, row in found if row.get("language") == language]
     texts = tuple([row[plain(name)] for _, row in found] for name in task.text_columns)
     labels = [(f"{path}, line {number}", row.get(plain(task.label_column), "-1").strip()) for number, row in found]
     return _examples(task, path, texts, labels)
+
+
+def _whole_rows(task: GlueTask, path: str, header: list[str], rows: list[Line]) -> list[Line]:
+    """Leaves out rows with too few cells, of which the published QQP files have a few."""
+    optional = _FURTHER_ANNOTATORS if task.label_column == "gold_label" else 0
+    needed = len(header) - optional
+    broken = [number for number, row in rows if len(row) < needed]
+    if not broken:
+        return rows
+    is_for_predicting = plain(task.label_column) not in header  # Then every row needs its result.
+    if is_for_predicting or len(broken) > len(rows) / 100:
+        raise InputError(f"{path}, line {broken[0]}: too few tab-separated cells for its {len(header)} columns.")
+    logger.warning("%s: %d broken rows are left out, the first on line %d.", path, len(broken), broken[0])
+    return [(number, row) for number, row in rows if len(row) >= needed]
+
+
+def _by_name(header: list[str], row: list[str]) -> dict[str, str]:
+    named = dict(zip(header, row, strict=False))
+    if header[-1] == plain("gold_label"):  # It is last however many annotators' labels come before it.
+        named[header[-1]] = row[-1]
+    return named
 
 
 def read_tfds(task: GlueTask, name: str, data_dir: str | None, split: str) -> Examples:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keras_bert.errors import InputError
 from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, label_key
-from keras_bert.tasks.tables import Table
+from keras_bert.tasks.tables.table import Table
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)

@@ -1,17 +1,28 @@
 """SQuAD's file format and its official metric."""
 
 import collections
+import contextlib
 import dataclasses
+import json
 import logging
 import re
 import string
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from keras_bert import files
 from keras_bert.errors import InputError
+from keras_bert.tasks.scripts import UNSPACED, is_unspaced
+from keras_bert.tasks.tables.json_rows import JsonRows
+from keras_bert.tasks.tables.parquet import Parquet
+from keras_bert.tasks.tables.table import TableFile
+from keras_bert.tasks.tables.text_lines import TextLines
 
 logger = logging.getLogger(__name__)
+
+Entry = dict[str, Any]
+_FLAT_FIELDS = ("id", "question", "context", "answers", "is_impossible")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,25 +36,14 @@ class Question:
 
 
 def read_squad(path: files.StrPath) -> list[Question]:
-    """Reads version 1.1 or 2.0. Contexts are kept exactly as given, since offsets count from their start."""
+    """Reads version 1.1 or 2.0, nested or flat. Contexts are kept exactly as given, since offsets count in them."""
     questions: list[Question] = []
     listed_none: list[bool] = []
-    where = "the top level"
-    try:
-        for number, article in enumerate(files.read_json(path)["data"]):
-            where = f"data[{number}]"
-            for index, paragraph in enumerate(article["paragraphs"]):
-                where = f"data[{number}].paragraphs[{index}]"
-                questions += [_question(entry, paragraph["context"]) for entry in paragraph["qas"]]
-                listed_none += [
-                    entry.get("answers") == [] and "is_impossible" not in entry for entry in paragraph["qas"]
-                ]
-    except InputError:
-        raise
-    except KeyError as error:
-        raise InputError(f"{path} is not in SQuAD's format: {error} is missing under {where}.") from None
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{path} is not in SQuAD's format under {where}: {error}.") from None
+    for where, entry in _entries(path):
+        with _naming_faults(path, where):
+            answers = _answers(entry)
+            questions.append(_question(entry, answers))
+            listed_none.append(entry.get("answers") is not None and not answers and "is_impossible" not in entry)
     if not questions:
         raise InputError(f"{path} holds no questions.")
     if any(question.answers for question in questions):  # Then an empty list is no mere placeholder.
@@ -57,8 +57,71 @@ def read_squad(path: files.StrPath) -> list[Question]:
     return questions
 
 
-def _question(entry: dict[str, Any], context: str) -> Question:
-    answers = tuple((answer["text"], int(answer["answer_start"])) for answer in entry.get("answers") or [])
+def _entries(path: files.StrPath) -> Iterator[tuple[str, Entry]]:
+    """Each question's fields, its context among them, and where it is."""
+    file: TableFile
+    if files.is_parquet(path):
+        file = Parquet(path)
+    else:
+        lines = TextLines(path)
+        if not lines.first.lstrip().startswith("[") and not _is_flat_entry(lines.first):
+            yield from _entries_under_data(files.parse_json("".join(lines), path), path)
+            return
+        file = JsonRows(lines)
+    table = file.read()
+    columns = {name: table.cells(name) for name in _FLAT_FIELDS}
+    for index, line in enumerate(table.lines):
+        entry = {name: cells[index] for name, cells in columns.items() if cells[index] is not None}
+        yield f"line {line}", {"id": index, **entry}
+
+
+def _is_flat_entry(line: str) -> bool:
+    try:
+        return "question" in json.loads(line, strict=False)
+    except (ValueError, TypeError, RecursionError):
+        return False
+
+
+def _entries_under_data(contents: Entry, path: files.StrPath) -> Iterator[tuple[str, Entry]]:
+    with _naming_faults(path, "the top level"):
+        articles = list(contents["data"])
+    for number, article in enumerate(articles):
+        with _naming_faults(path, f"data[{number}]"):
+            if "question" in article:
+                yield f"data[{number}]", {"id": number, **article}
+                continue
+            paragraphs = list(article["paragraphs"])
+        for index, paragraph in enumerate(paragraphs):
+            where = f"data[{number}].paragraphs[{index}]"
+            with _naming_faults(path, where):
+                yield from ((where, {**entry, "context": paragraph["context"]}) for entry in paragraph["qas"])
+
+
+@contextlib.contextmanager
+def _naming_faults(path: files.StrPath, where: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{path} is not in SQuAD's format: {error} is missing under {where}.") from None
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise InputError(f"{path} is not in SQuAD's format under {where}: {error}.") from None
+
+
+def _answers(entry: Entry) -> tuple[tuple[str, int], ...]:
+    """They are a list of objects or, in the flat layout, an object of two lists."""
+    answers = entry.get("answers") or []
+    if not isinstance(answers, dict):
+        return tuple((answer["text"], int(answer["answer_start"])) for answer in answers)
+    texts, starts = answers["text"], answers["answer_start"]
+    if isinstance(texts, str):
+        return ((texts, int(starts)),)
+    if len(texts) != len(starts):
+        raise ValueError(f"{len(texts)} answers have {len(starts)} starts")
+    return tuple(zip(texts, map(int, starts), strict=True))
+
+
+def _question(entry: Entry, answers: tuple[tuple[str, int], ...]) -> Question:
+    context = entry["context"]
     if not all(isinstance(text, str) for text in (context, entry["question"], *(text for text, _ in answers))):
         raise TypeError("the context, the question and the answers must be text")
     if str(entry.get("is_impossible")).lower() in ("true", "1"):
@@ -93,10 +156,17 @@ def _words(text: str) -> list[str]:
     return re.sub(r"\b(a|an|the)\b", " ", text).split()
 
 
+def _characters(text: str) -> list[str]:
+    """As `_words`, but each character of a script without spaces is a word, and its punctuation goes too."""
+    text = "".join(char for char in text if not unicodedata.category(char).startswith("P"))
+    return _words(UNSPACED.sub(r" \g<0> ", text))
+
+
 def _score(prediction: str, question: Question) -> tuple[float, float]:
     """Exact match and F1 against the closest of the answers."""
-    predicted = _words(prediction)
-    answers = [words for text, _ in question.answers or () if (words := _words(text))] or [[]]
+    split = _characters if is_unspaced(question.context) else _words
+    predicted = split(prediction)
+    answers = [words for text, _ in question.answers or () if (words := split(text))] or [[]]
 
     def f1(answer: list[str]) -> float:
         shared = sum((collections.Counter(predicted) & collections.Counter(answer)).values())

@@ -1,11 +1,18 @@
 """SWAG's file format: a first sentence, the start of a second, and endings to choose from."""
 
-import itertools
+import re
 from typing import NamedTuple
 
 from keras_bert import files
 from keras_bert.errors import InputError
-from keras_bert.tasks.tables import read_table
+from keras_bert.tasks.columns import texts_in
+from keras_bert.tasks.tables.formats import open_table
+from keras_bert.tasks.tables.grid import Header
+from keras_bert.tasks.tables.table import Table, plain
+from keras_bert.tasks.unlabelled import Unlabelled
+
+Questions = tuple[list[str], list[list[str]]]  # Texts, and the choices for each.
+_HEADER = Header(["sent1", "ending0"])
 
 
 class Choices(NamedTuple):
@@ -22,27 +29,44 @@ class Choices(NamedTuple):
 
 def read_swag(path: files.StrPath) -> Choices:
     """Takes `sent1`, an optional `sent2` that starts every choice, `ending0` and up, and an optional `label`."""
-    table = read_table(path, ["sent1", "ending0"])
-
-    def column(name: str) -> list[str]:
-        found = table.find(name)
-        return ["" if cell is None else str(cell).strip() for cell in table.columns[found]] if found else []
-
-    endings = list(itertools.takewhile(bool, (column(f"ending{index}") for index in itertools.count())))
-    if not column("sent1") or len(endings) < 2:
-        raise InputError(
-            f"{path} needs the columns sent1, ending0, ending1 and so on, but has {', '.join(table.columns)}."
-        )
-    starts = column("sent2") or [""] * len(table.lines)
-    choices = [
-        [f"{start} {end}".strip() if end else "" for end in ends] for start, *ends in zip(starts, *endings, strict=True)
-    ]
-    if all(label in ("", "-1") for label in column("label")):
-        return Choices(str(path), column("sent1"), choices, None)
-    labels = [label.removesuffix(".0") for label in column("label")]
+    table = open_table(path, _HEADER).read()
+    texts, choices = _questions(table, _count_endings(table))
+    labels = [label.removesuffix(".0") for label in _column(table, "label")]
+    if all(label in ("", "-1") for label in labels):
+        return Choices(str(path), texts, choices, None)
     for line, label, row in zip(table.lines, labels, choices, strict=True):
         if not (label.isdecimal() and int(label) < len(row) and row[int(label)]):
             raise InputError(
                 f"{path}, line {line}: the label {label!r} is not the number of an ending, counted from 0."
             )
-    return Choices(str(path), column("sent1"), choices, list(map(int, labels)))
+    return Choices(str(path), texts, choices, list(map(int, labels)))
+
+
+def open_swag(path: files.StrPath) -> Unlabelled[Questions]:
+    """A table's questions, to predict without holding them all."""
+    file = open_table(path, _HEADER)
+    count = max(map(_count_endings, file.parts()), default=0) or _count_endings(file.first_part())
+    return Unlabelled(file, lambda table: _questions(table, count))
+
+
+def _count_endings(table: Table) -> int:
+    numbers = {int(match[1]) for name in table.columns if (match := re.fullmatch(r"ending(\d+)", plain(name)))}
+    if not table.find("sent1") or len(numbers) < 2:
+        raise InputError(
+            f"{table.path} needs the columns sent1, ending0, ending1 and so on, but has {table.listing()}."
+        )
+    if missing := set(range(len(numbers))) - numbers:
+        raise InputError(
+            f"{table.path} has ending{max(numbers)} but no ending{min(missing)}. Number them from 0, with no gap."
+        )
+    return len(numbers)
+
+
+def _questions(table: Table, count: int) -> Questions:
+    endings = [_column(table, f"ending{index}") for index in range(count)]
+    rows = zip(_column(table, "sent2"), *endings, strict=True)
+    return _column(table, "sent1"), [[f"{start} {end}".strip() if end else "" for end in ends] for start, *ends in rows]
+
+
+def _column(table: Table, name: str) -> list[str]:
+    return [text.strip() for text in texts_in(table, table.find(name) or name)]

@@ -14,16 +14,6 @@ TEXTS, LABELS = ['Good, "very" good', "bad; so bad", "it is fine"], ["pos", "neg
 CSV = 'text,label\n"Good, ""very"" good",pos\nbad; so bad,neg\nit is fine,pos\n'
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="file"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -82,7 +72,7 @@ def test_kinds_of_labels(file, content, columns, labels):
         ('text,label\na,x\n"b,y\nc,x\n', "line 3: bad quoting"),
         ("text,label\na,x\nb,\n", "line 3: the label is missing"),
         ('text,score\na,"1,234"\nb,2.5\n', "line 2: the score '1,234'"),
-        ("what a film,pos\nnot my cup of tea,neg\n", "needs a header"),
+        ("what a film,pos\nnot my cup of tea,neg\n", "if the file has no header, give its number"),
         ("text,class,topic\na,b,c\n", "any of class, topic"),
         ("text,label\n", "no rows"),
         ("text,labels\na,[0 1 1]\nb,[nan 1 0]\nc,[1 0 0]\n", "line 3: the other rows hold a 0 or 1 for each of 3"),
