@@ -37,8 +37,9 @@ def test_what_may_be_a_row_of_totals_is_warned_of(file, caplog):
     assert "line 3 is read as an example" in caplog.text
 
 
-def test_a_stray_quote_in_a_tsv_swallows_nothing(file):
+def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
     assert read_examples(file('label\ttext\na\t"open\nb\tshut"\n')).texts == (['"open', 'shut"'],)
+    assert "a quote seems to join some" in caplog.text
 
 
 @pytest.mark.parametrize(

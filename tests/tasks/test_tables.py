@@ -11,7 +11,7 @@ import openpyxl
 import pandas as pd
 import pyarrow
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -80,7 +80,6 @@ CELLS = st.one_of(
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-@settings(max_examples=60)
 @given(
     texts=st.lists(CELLS, max_size=8),
     others=st.lists(st.sampled_from(["id", "note"]), unique=True),
@@ -90,6 +89,8 @@ CELLS = st.one_of(
 @example(texts=[None, "", " "], others=[], index=False, notes=[None] * 9)
 @example(texts=[None, "text"], others=["note"], index=False, notes=[None, "note"] * 5)
 def test_any_table_from_pandas_gives_one_prediction_for_each_row(tmp_path_factory, suffix, texts, others, index, notes):
+    if suffix == ".tsv":  # Such a cell can look like two rows with stray quotes, which has a test of its own.
+        assume(not any("\t" in cell and {"\n", "\r"} & set(cell) for cell in filter(None, texts + notes)))
     texts = [*texts, "the end"]
     columns = {"text": texts, "id": range(len(texts)), "note": notes[: len(texts)]}
     frame = pd.DataFrame({name: columns[name] for name in [*others[:1], "text", *others[1:]]})

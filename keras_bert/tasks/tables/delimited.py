@@ -9,6 +9,7 @@ import csv
 import io
 import itertools
 import logging
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -114,12 +115,13 @@ def _as_text(cell: Cell) -> Cell:
     return f"'{cell}" if runs else cell
 
 
-def _fit(head: list[Row], header: Header) -> tuple[bool, bool, float, int]:
-    """How well a delimiter does, weightiest first: a known name, several columns, even rows, more columns."""
+def _fit(head: list[Row], header: Header) -> tuple[float, bool, float, int]:
+    """How well a delimiter does, weightiest first: a known name early, several columns, even rows, more columns."""
     first = header.first_row(head)
     width = len(first.cells)
     even = [len(row.cells) == width for row in head if row.line >= first.line and row.filled]
-    return header.has_name(first), width > 1, sum(even) / len(even), width
+    named_on = first.line if header.has_name(first) else math.inf
+    return -named_on, width > 1, sum(even) / len(even), width
 
 
 def _unquote(cell: str) -> str:

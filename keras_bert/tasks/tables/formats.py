@@ -30,5 +30,6 @@ def open_table(path: files.StrPath, header: Header) -> TableFile:
 
 def is_json(lines: TextLines) -> bool:
     first = lines.first.strip()
-    opens_object = any(re.match(r'\s*\{\s*"', line) for line in itertools.islice(lines, 3))
+    head = [first] if files.suffix(lines.path) in (".csv", ".tsv") else itertools.islice(lines, 3)
+    opens_object = any(re.match(r'\s*\{\s*"', line) for line in head)
     return opens_object or first in ("[", "{") or bool(re.match(r"\[\s*\{", first))
