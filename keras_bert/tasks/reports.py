@@ -1,0 +1,146 @@
+"""Where a model goes wrong: scores for each class, what it confuses, and its most confident mistakes."""
+
+import collections
+import dataclasses
+import logging
+import os
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from keras_bert import files
+from keras_bert.tasks import plots
+from keras_bert.tasks.tables.delimited import write_rows
+
+logger = logging.getLogger(__name__)
+
+MAX_MISTAKES = 100
+CLASS_SCORES, MISTAKES, CONFUSION = "eval_classes.csv", "eval_mistakes.csv", "eval_confusion.png"
+
+Row = dict[str, str | int | float]
+Texts = Sequence[Sequence[str]]  # One column, or two for pairs.
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """`confusion` counts each pair of a true and a predicted label."""
+
+    classes: list[Row] = dataclasses.field(default_factory=list)
+    mistakes: list[Row] = dataclasses.field(default_factory=list)
+    confusion: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)
+
+    def write(self, folder: str) -> None:
+        """A file that this report has nothing for is removed, since it would tell of an earlier evaluation."""
+        for name, rows in {CLASS_SCORES: self.classes, MISTAKES: self.mistakes}.items():
+            files.remove(path := os.path.join(folder, name))
+            if rows:
+                with files.atomic_stream(path) as stream:
+                    write_rows(stream, [list(rows[0]), *(list(row.values()) for row in rows)])
+        files.remove(path := os.path.join(folder, CONFUSION))
+        if self.confusion and plots.available():
+            plots.confusion_matrix(self.confusion, path)
+
+    def warn_of_one_class(self, name: str) -> None:
+        true, predicted = ({pair[side] for pair in self.confusion} for side in (0, 1))
+        if len(predicted) == 1 < len(true):
+            logger.warning(
+                "The model predicts %r throughout %s, so it has learned nothing of use. Try more epochs, another "
+                "--learning_rate or, if that class is by far the commonest, --class_weight=balanced.",
+                *(predicted.pop(), name),
+            )
+
+
+def class_row(label: str, right: int, predicted: int, true: int) -> Row:
+    return {
+        "label": label,
+        "precision": round(right / max(predicted, 1), 4),
+        "recall": round(right / max(true, 1), 4),
+        "f1": round(2 * right / max(predicted + true, 1), 4),
+        "support": true,
+    }
+
+
+def for_classes(texts: Texts, names: Sequence[str], true: np.ndarray, probabilities: np.ndarray) -> Report:
+    predicted, confidence = probabilities.argmax(1), probabilities.max(1)
+    counts = [np.bincount(ids, minlength=len(names)).tolist() for ids in (true[true == predicted], predicted, true)]
+    mistakes = [
+        _texts_of(texts, row)
+        | {"label": names[true[row]], "predicted_label": names[predicted[row]], "probability": rounded(confidence[row])}
+        for row in most_confident(true != predicted, confidence)
+    ]
+    confusion = collections.Counter((names[a], names[b]) for a, b in zip(true, predicted, strict=True))
+    return Report(list(map(class_row, names, *counts)), mistakes, confusion)
+
+
+def for_multi_label(texts: Texts, names: Sequence[str], true: np.ndarray, probabilities: np.ndarray) -> Report:
+    """A mistake is one label of one text."""
+    wanted, found = true > 0.5, probabilities > 0.5
+    counts = [flags.sum(0).tolist() for flags in (wanted & found, found, wanted)]
+    worst = most_confident((wanted != found).ravel(), np.abs(probabilities - 0.5).ravel())
+    mistakes = [
+        _texts_of(texts, row)
+        | {
+            "label": names[column],
+            "mistake": "missed" if wanted[row, column] else "added",
+            "probability": rounded(probabilities[row, column]),
+        }
+        for row, column in (divmod(index, len(names)) for index in worst)
+    ]
+    return Report(list(map(class_row, names, *counts)), mistakes)
+
+
+def for_scores(texts: Texts, true: np.ndarray, predicted: np.ndarray) -> Report:
+    """The mistakes are the largest errors."""
+    rows = most_confident(true != predicted, np.abs(true - predicted))
+    return Report(
+        mistakes=[
+            _texts_of(texts, row) | {"score": rounded(true[row]), "predicted_score": rounded(predicted[row])}
+            for row in rows
+        ]
+    )
+
+
+def for_choices(texts: Sequence[str], choices: Texts, true: np.ndarray, probabilities: np.ndarray) -> Report:
+    predicted, confidence = probabilities.argmax(1), probabilities.max(1)
+    mistakes = [
+        _texts_of([texts], row)
+        | {
+            "choice": choices[row][true[row]],
+            "predicted_choice": choices[row][predicted[row]],
+            "probability": rounded(confidence[row]),
+        }
+        for row in most_confident(true != predicted, confidence)
+    ]
+    return Report(mistakes=mistakes)
+
+
+def for_entities(
+    sentences: Texts, true: Texts, predicted: Texts, confidence: Sequence[Sequence[float]], types: "EntityCounts"
+) -> Report:
+    """The scores count whole entities. The mistakes and the confusion are those of single words."""
+    places = [(row, index) for row, words in enumerate(sentences) for index in range(len(words))]
+    wanted, found = ([tag for tags in each for tag in tags] for each in (true, predicted))
+    sureness = np.array([value for values in confidence for value in values])
+    mistakes: list[Row] = []
+    for word in most_confident(np.array(wanted) != np.array(found), sureness):
+        row, index = places[word]
+        around = " ".join(sentences[row][max(index - _CONTEXT_WORDS, 0) : index + _CONTEXT_WORDS + 1])
+        mistakes.append(
+            {"word": sentences[row][index], "context": around, "tag": wanted[word], "predicted_tag": found[word]}
+            | {"probability": rounded(sureness[word])}
+        )
+    classes = [class_row(name, *counts) for name, counts in types.items()]
+    return Report(classes, mistakes, collections.Counter(zip(wanted, found, strict=True)))
+
+
+def most_confident(wrong: np.ndarray, confidence: np.ndarray) -> Iterable[int]:
+    rows = np.flatnonzero(wrong)
+    return map(int, rows[np.argsort(-confidence[rows], kind="stable")][:MAX_MISTAKES])
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.6g}")
+
+
+def _texts_of(texts: Texts, row: int) -> Row:
+    return {name: column[row] for name, column in zip(("text", "text_b"), texts, strict=False)}
