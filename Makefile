@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: quickstart test test-slow lint benchmark benchmark-data-prep
+.PHONY: quickstart test test-slow lint benchmark benchmark-data-prep benchmark-python
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
@@ -25,6 +25,9 @@ benchmark: .venv/installed .venv-peers/installed
 
 benchmark-data-prep: .venv/installed
 	$(BIN)/python -m benchmarks.data_prep $(ARGS)
+
+benchmark-python: .venv/installed
+	$(BIN)/python -m benchmarks.python_api $(ARGS)
 
 .venv/installed: requirements.txt
 .venv-peers/installed: benchmarks/requirements.txt

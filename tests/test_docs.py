@@ -37,6 +37,7 @@ def stand_ins(tmp_path_factory, tokenizer):
         ("corpus/text.txt",): support.corpus_text(support.documents()),
         ("lines.txt",): "a good film\nthe cat sat\n",
         ("train.csv", "dev.csv", "new.csv"): table,
+        ("tickets.csv",): "text,team,days_as_customer\n" + "a bad film,billing,3\nthe cat sat,bugs,40\n" * 5,
         ("glue/MRPC/train.tsv", "glue/MRPC/dev.tsv"): mrpc,
         ("squad/train-v1.1.json", "squad/dev-v1.1.json"): squad,
         ("conll/eng.train", "conll/eng.testa", "conll/eng.testb"): conll,

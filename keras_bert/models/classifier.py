@@ -113,11 +113,11 @@ class BertClassifier(LabelledTask):
             raise InputError(f"top_k must be at least 1, but is {top_k}.")
         if self.is_regression and (top_k or with_probabilities):
             raise InputError("A model with one output gives a score, not labels with probabilities.")
-        results = self.traced(self.finish, tf.constant(self._logits(texts, batch_size)))
+        results = self._results(texts, batch_size)
         if self.is_regression:
-            return list(results["score"].numpy().tolist())
+            return list(results["score"].tolist())
 
-        names, logits, probabilities = self.label_names, results["logits"].numpy(), results["probabilities"].numpy()
+        names, logits, probabilities = self.label_names, results["logits"], results["probabilities"]
 
         def labels_at(row: int, columns: np.ndarray) -> list[Any]:
             if top_k or with_probabilities:
@@ -130,10 +130,11 @@ class BertClassifier(LabelledTask):
             return [labels_at(row, np.flatnonzero(each > 0)) for row, each in enumerate(logits)]
         return [labels_at(row, each.argmax(keepdims=True))[0] for row, each in enumerate(logits)]
 
-    def _logits(self, texts: Any, batch_size: int | None) -> np.ndarray:
+    def _results(self, texts: Any, batch_size: int | None) -> dict[str, np.ndarray]:
         if Feeder.is_in_memory(texts) and not ids.has_ids(texts):
-            return np.asarray(self.logits_of(Feeder(self, labelled=False).rows(Data(texts)).x, batch_size))
-        return np.asarray(self.predict(texts, batch_size, verbose=0))
+            return self.results_of(Feeder(self, labelled=False).rows(Data(texts)).x, batch_size)
+        finished = self.finish(tf.constant(self.predict(texts, batch_size, verbose=0)))
+        return {name: column.numpy() for name, column in finished.items()}
 
     def read(self, texts: Texts) -> Inputs:
         """[batch, length], or with windows [batch, windows, length]."""

@@ -88,12 +88,11 @@ class BertMultipleChoice(BertTask):
         with_probabilities: bool = False,
     ) -> list[Any]:
         """The index of each text's best choice, or with its probability as (index, probability)."""
-        logits = self.logits_of(self.text_rows(Data((texts, choices))).x, batch_size)
-        results = self.traced(self.finish, tf.constant(logits))
-        best = results["choice"].numpy().tolist()
+        results = self.results_of(self.text_rows(Data((texts, choices))).x, batch_size)
+        best = results["choice"].tolist()
         if not with_probabilities:
             return list(best)
-        return [(index, float(row[index])) for index, row in zip(best, results["probabilities"].numpy(), strict=True)]
+        return [(index, float(row[index])) for index, row in zip(best, results["probabilities"], strict=True)]
 
     # Feeding.
 

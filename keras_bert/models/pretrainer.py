@@ -1,5 +1,6 @@
 """The pre-training model: the masked-LM and next-sentence tasks."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -116,7 +117,9 @@ class BertPretrainer(BertTask):
             raise InputError(f"top_k must be from 1 to the size of the vocabulary, but is {top_k}.")
         results = []
         for part in self.in_parts(to_segments([texts] if isinstance(texts, str) else list(texts))):
-            found = self.in_batches(self.traced(self.read, part), method=self._top_words, arguments=[top_k])
+            found = self.in_batches(
+                self.traced(self.read, part), method=functools.partial(self._top_words, top_k=top_k)
+            )
             rows = zip(found["tokens"], found["probabilities"], found["num_masks"], strict=True)
             for tokens, probabilities, count in rows:
                 masks = zip(to_python(tokens[:count]), probabilities[:count].tolist(), strict=True)

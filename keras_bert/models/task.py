@@ -264,6 +264,8 @@ def _as_json(name: str, value: object) -> Any:
     """As it will be read back."""
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if isinstance(value, tuple | list) and all(type(each) is str for each in value):
+        return list(value)
     try:
         return json.loads(json.dumps(keras.tree.map_structure(lambda leaf: leaf, value), default=_from_numpy))
     except (TypeError, AttributeError):

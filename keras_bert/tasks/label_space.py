@@ -250,7 +250,7 @@ class LabelSpace:
         return self._checked(ids, is_whole & (ids >= 0) & (ids < self.size), labels)
 
     def _checked(self, result: tf.Tensor, allowed: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        message = f"These labels are not among the model's ({self}):"
+        message = f"These labels are not among those of the model ({self}):"
         if self.kind == REGRESSION:
             message = "These labels are not finite:"
         elif self.names is None and labels.dtype == tf.string:

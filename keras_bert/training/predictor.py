@@ -1,5 +1,6 @@
 """Running a model forward on every replica, and graphs that are traced once however their inputs vary in size."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias, TypeVar
 
@@ -36,18 +37,37 @@ class Graphs:
     def run(self, function: Callable[..., T], *arguments: Any, exact_shapes: bool = False) -> T:
         """Calls a method on nests of tensors. Any Python numbers among them are constants of the graph."""
 
-        def spec(value: Any) -> Any:
+        def describe(value: Any) -> Hashable:
             if not tf.is_tensor(value):
                 return value
-            return tf.type_spec_from_value(value) if exact_shapes else any_size(value)
+            return value.dtype.name, tuple(value.shape) if exact_shapes else value.shape.rank
 
-        specs = tf.nest.map_structure(spec, arguments)
-        key = function.__name__, repr(specs)
+        key = _name_of(function), repr(tf.nest.map_structure(describe, arguments))
+        tensors = [each for each in tf.nest.flatten(arguments) if tf.is_tensor(each)]
         if key not in self._traces:
-            graph = tf.function(lambda *given: function(*given), autograph=False)
-            self._traces[key] = graph.get_concrete_function(*specs)
-        result: T = self._traces[key](*arguments)
+            specs = map(tf.type_spec_from_value if exact_shapes else any_size, tensors)
+            self._traces[key] = _trace_flat(function, arguments, list(specs))
+        result: T = self._traces[key](*tensors)
         return result
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, functools.partial):
+        return f"{function.func.__name__}{function.keywords}"
+    return function.__name__
+
+
+def _trace_flat(
+    function: Callable[..., Any], arguments: tuple[Any, ...], specs: list[tf.TypeSpec]
+) -> tf.types.experimental.ConcreteFunction:
+    """A graph that takes the tensors among the arguments one after another, which is the quickest kind to call."""
+    outline = tf.nest.map_structure(lambda each: ... if tf.is_tensor(each) else each, arguments)
+
+    def on_flat(*tensors: tf.Tensor) -> Any:
+        remaining = iter(tensors)
+        return function(*tf.nest.map_structure(lambda each: next(remaining) if each is ... else each, outline))
+
+    return tf.function(on_flat, autograph=False).get_concrete_function(*specs)
 
 
 def on_all_replicas(model: keras.Model, inputs: Inputs) -> Logits:

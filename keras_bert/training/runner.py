@@ -5,6 +5,7 @@ from collections.abc import Callable
 import keras
 import tensorflow as tf
 
+from keras_bert.layers.gradients import gradients_owned_by_graph
 from keras_bert.training.batches import Batch
 from keras_bert.training.predictor import any_size
 
@@ -52,13 +53,17 @@ class StepRunner:
             self._traces.append((spec, trace))
         return trace(data)
 
+    def _on_replicas(self, data: Batch) -> None:
+        with gradients_owned_by_graph():  # Recomputing and summing over replicas register some too.
+            self._model.distribute_strategy.run(self._step, args=(data,))
+
     def _run_one(self, data: Batch) -> Logs:
-        self._model.distribute_strategy.run(self._step, args=(data,))
+        self._on_replicas(data)
         return dict(self._model.get_metrics_result())
 
     def _run_steps(self, iterator: tf.data.Iterator, steps: tf.Tensor) -> Logs:
         def run_step(done: tf.Tensor) -> list[tf.Tensor]:
-            self._model.distribute_strategy.run(self._step, args=(next(iterator),))
+            self._on_replicas(next(iterator))
             return [done + 1]
 
         tf.while_loop(lambda done: done < steps, run_step, [0], parallel_iterations=1)

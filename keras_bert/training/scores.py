@@ -98,9 +98,12 @@ class Tally:
             is_same_name = re.sub(r"_\d+$", "", metric.name) == spec.lower()
             names = [spec] if is_same_name else [metric.name, spec]
         for index, name in enumerate(names):
-            if any(each.name == self._prefix + name for each in self.logged):
-                name = f"weighted_{name}" if weighted else f"{name}_{len(self._updates)}"
-            self.logged.append(Logged(self._prefix + name, metric, listed and index == 0))
+            self.logged.append(Logged(self._free_name(name, weighted), metric, listed and index == 0))
+
+    def _free_name(self, name: str, weighted: bool) -> str:
+        names = [name, *([f"weighted_{name}"] if weighted else []), f"{name}_{len(self.logged)}"]
+        taken = {each.name for each in self.logged}
+        return next(self._prefix + each for each in names if self._prefix + each not in taken)
 
     def _kind(self, metric: keras.Metric | None = None) -> str | None:
         """A lone output is a score, unless the loss makes it the logit of a yes or no."""

@@ -58,6 +58,8 @@ def make_metric(spec: MetricSpec, kind: str | None) -> keras.Metric:
         )
     if isinstance(metric, metrics.FBetaScore) and kind != CLASSES and metric.threshold is None:
         return metric.from_config(metric.get_config() | {"threshold": 0.5})  # It would choose one label for each row.
+    if isinstance(metric, metrics.IoU) and "int" in metric.dtype:
+        return metric.from_config(metric.get_config() | {"dtype": "float32"})  # It would round the weights down.
     return metric
 
 

@@ -172,8 +172,8 @@ def test_choices_in_fields_of_their_own():
         (pd.DataFrame({"title": ["a"], "body": ["b"]}), "which of the fields title, body"),
         (pd.Series(["a", None]), "item 1"),
         ({"input_ids": [[2, 3]], "position_ids": [[5, 6]]}, "position_ids would not be read"),
-        ({"input_ids": [[2, 999]]}, "outside the model's vocab_size"),
-        ({"input_ids": [[2, 3]], "token_type_ids": [[0, 2]]}, "outside the model's type_vocab_size"),
+        ({"input_ids": [[2, 999]]}, "outside vocab_size"),
+        ({"input_ids": [[2, 3]], "token_type_ids": [[0, 2]]}, "outside type_vocab_size"),
         ({"input_ids": [[2] * 65]}, "longer than max_position_embeddings"),
         (np.array([[2, 3]]), "Expected text"),
     ],
@@ -186,10 +186,10 @@ def test_what_cannot_be_read_is_refused_at_once(model, x, message):
 def test_an_id_past_the_vocabulary_never_gives_plausible_logits_under_xla():
     model, ids = build(num_labels=2), {"input_ids": np.array([[2, 7, 3], [2, 999, 3]])}
     model.compile(jit_compile=True)
-    with pytest.raises(kb.InputError, match="outside the model's vocab_size"):
+    with pytest.raises(kb.InputError, match="outside vocab_size"):
         model.fit(ids, [0, 1], verbose=0)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the model's vocab_size"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside vocab_size"):
         model.predict(slices(ids).batch(2), verbose=0)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="outside the model's vocab_size"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="outside vocab_size"):
         tf.function(model)(ids)
     assert np.isnan(tf.function(model, jit_compile=True)(ids)).tolist() == [[False, False], [True, True]]

@@ -98,7 +98,8 @@ def test_a_head_leaves_the_callers_encoder_as_it_was(tokenizer):
 def test_shared_code_names_no_task(folder):
     tasks = [kb.BertClassifier, kb.BertTagger, kb.BertQuestionAnswerer, kb.BertMultipleChoice, kb.BertPretrainer]
     names = {name for task in tasks for name in (task.__name__, task.ARCHITECTURE, *task.setting_names())}
-    names = (names - {"max_seq_length"}) | {"classifier", "qa_outputs", "cls.predictions", "seq_relationship", "squad"}
+    names -= {"max_seq_length", "multi_label"}  # Every task has the first, and Keras's AUC the second.
+    names |= {"classifier", "qa_outputs", "cls.predictions", "seq_relationship", "squad"}
     pattern = re.compile(r"\b(" + "|".join(map(re.escape, names)) + r")\b")
     sources = {path.name: path.read_text() for path in (support.ROOT / "keras_bert" / folder).glob("*.py")}
     assert {name: pattern.findall(text) for name, text in sources.items() if pattern.search(text)} == {}

@@ -66,7 +66,7 @@ def test_missing_labels_and_several_at_once_are_refused(labels, message):
 
 
 def test_only_a_space_without_names_takes_those_of_the_data():
-    assert kb.LabelSpace(size=2).named_after(["good", "bad", "Good"]).names == ("Good", "bad")
+    assert kb.LabelSpace(size=2).named_after(["good", "bad", "Good"]).names == ("bad", "good")
     assert kb.LabelSpace(size=2).named_after([1, 0]).names is None
     assert kb.LabelSpace(["0", "1"]).named_after(["good", "bad"]).names == ("0", "1")
     with pytest.raises(kb.InputError, match="Build the model with label_names"):

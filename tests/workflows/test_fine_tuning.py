@@ -34,10 +34,10 @@ def run_all_stages(command, start, folder, rows):
 
 
 def test_regression(start, tmp_path):
-    scores = [4.5 if label == "good" else 1.5 for label in LABELS]
+    scores = [1.5 if label == "good" else 0.25 for label in LABELS]
     rows = [{"text": text, "score": score} for text, score in zip(TEXTS, scores, strict=True)]
     results, predicted = run_all_stages("run_classifier", start, tmp_path, rows)
-    np.testing.assert_allclose(predicted, scores, atol=0.75)
+    np.testing.assert_allclose(predicted, scores, atol=0.25)
     assert results["eval_loss"] == pytest.approx(metrics.mean_squared_error(scores, predicted), abs=1e-5)
     assert results["eval_pearson"] == pytest.approx(stats.pearsonr(scores, predicted).statistic, abs=1e-5)
 

@@ -67,7 +67,7 @@ def find_faults(inputs: Inputs, config: BertConfig) -> dict[str, tf.Tensor]:
     for name, limit_name in limits.items():
         if name in inputs:
             ids, limit = tf.cast(inputs[name], tf.int64), getattr(config, limit_name)
-            message = f"{name} holds an id outside the model's {limit_name} of {limit}. Check the tokenizer."
+            message = f"{name} holds an id outside {limit_name}, which is {limit}. Check the tokenizer."
             faults[message] = real & ((ids < 0) | (ids >= limit))
     too_far = tf.range(tf.shape(real)[-1]) >= config.max_position_embeddings
     faults[f"The inputs are longer than max_position_embeddings, {config.max_position_embeddings}."] = real & too_far

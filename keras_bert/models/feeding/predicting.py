@@ -1,7 +1,7 @@
 """Keras's `predict` on text, and the batches by token count that finished results are computed in."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import keras
 import numpy as np
@@ -19,6 +19,7 @@ from keras_bert.training.predictor import Logits, on_all_replicas
 
 T = TypeVar("T")
 Arrays = Any  # One array, or a dict of them where `call` gives a dict.
+Method: TypeAlias = Callable[[Inputs], Logits]
 
 BATCH_TOKENS = 4096  # With padding. More gains no speed on a CPU.
 
@@ -29,11 +30,14 @@ class PredictingModel(EncodingModel):
     def settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def traced(self, method: Callable[..., T], *arguments: Any) -> T:
+    def finish(self, logits: Logits) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def traced(self, method: Callable[..., T], *arguments: Any, exact_shapes: bool = False) -> T:
         """Runs one of this model's methods as a graph, which is traced once for as long as the settings hold."""
         if self.run_eagerly:
             return method(*arguments)
-        return self._graphs.valid_for(self.settings()).run(method, *arguments)
+        return self._graphs.valid_for(self.settings()).run(method, *arguments, exact_shapes=exact_shapes)
 
     def predict(
         self,
@@ -81,25 +85,28 @@ class PredictingModel(EncodingModel):
         rows = feeder.rows(data)
         return feeder.encode(rows) if feeder.class_weight else self.traced(feeder.encode, rows)
 
-    def _forward(self, inputs: Inputs, batch_size: int = 0) -> Arrays:
-        """Logits for one batch. Where shapes must be static, it is filled up to `batch_size` rows."""
+    def _forward(self, inputs: Inputs, batch_size: int = 0, method: Method | None = None) -> Arrays:
+        """Logits, or what `method` gives, for one batch. Static shapes fill it up to `batch_size` rows."""
         count, replicas = columns.count_examples(inputs), self.distribute_strategy.num_replicas_in_sync
         size = max(batch_size, count, 1) if self.static_shapes else max(count, 1)
         inputs = batches.pad_rows(inputs, -(-size // replicas) * replicas)
-        if self.run_eagerly:
-            outputs = self._on_all_replicas(inputs)
-        else:
-            graphs = self._graphs.valid_for(self.settings())
-            outputs = graphs.run(self._on_all_replicas, inputs, exact_shapes=self.static_shapes)
+        outputs = self.traced(method or self._logits_on_replicas, inputs, exact_shapes=self.static_shapes)
         return tf.nest.map_structure(lambda column: column.numpy()[:count], outputs)
 
-    def _on_all_replicas(self, inputs: Inputs) -> Logits:
+    def _logits_on_replicas(self, inputs: Inputs) -> Logits:
         return on_all_replicas(self, inputs)
 
+    def _results_on_replicas(self, inputs: Inputs) -> dict[str, tf.Tensor]:
+        return self.finish(on_all_replicas(self, inputs))
+
+    def results_of(self, texts: Texts, batch_size: int | None = None) -> dict[str, np.ndarray]:
+        """What `finish` gives for these texts, by default computed in batches of equal token count."""
+        parts = (self.traced(self.read, part) for part in self.in_parts(texts))
+        return dict(join([self.in_batches(part, batch_size, self._results_on_replicas) for part in parts]))
+
     def logits_of(self, texts: Texts, batch_size: int | None = None) -> Arrays:
-        """What `predict` gives, with no cost for each call, and by default in batches of equal token count."""
-        parts = [self.in_batches(self.traced(self.read, part), batch_size) for part in self.in_parts(texts)]
-        return join(parts)
+        """What `predict` gives, with none of its cost for each call."""
+        return join([self.in_batches(self.traced(self.read, part), batch_size) for part in self.in_parts(texts)])
 
     def in_parts(self, examples: Nest) -> Iterator[Nest]:
         """So many examples at a time that memory does not grow with their number, with reports of progress."""
@@ -109,23 +116,11 @@ class PredictingModel(EncodingModel):
             if part is not examples:  # One call on one text is nothing to report.
                 progress.advance(columns.count_examples(part))
 
-    def in_batches(
-        self,
-        inputs: Inputs,
-        batch_size: int | None = None,
-        method: Callable[..., Logits] | None = None,
-        arguments: Sequence[int] = (),
-    ) -> Arrays:
+    def in_batches(self, inputs: Inputs, batch_size: int | None = None, method: Method | None = None) -> Arrays:
         """Runs `call`, or another method, on rows of like length together. Results are in the rows' own order."""
         size = batch_size or (DEFAULT_BATCH_SIZE if self.static_shapes else 0)
-
-        def run(part: Inputs) -> Arrays:
-            if method is None:
-                return self._forward(part, size)
-            return tf.nest.map_structure(np.asarray, self.traced(method, part, *arguments))
-
         if columns.count_examples(inputs) <= 1:
-            return run(inputs)
+            return self._forward(inputs, size, method)
         arrays = {name: column.numpy() for name, column in inputs.items()}
         real = arrays["input_mask"].reshape(len(arrays["input_mask"]), -1, arrays["input_mask"].shape[-1]) > 0
         lengths = np.maximum(real.sum(2).max(1, initial=0), 1)
@@ -137,7 +132,7 @@ class PredictingModel(EncodingModel):
             width = None if self.static_shapes else lengths[rows].max()
             part = {name: column[rows] for name, column in arrays.items()}
             part |= {name: part[name][..., :width] for name in INPUT_NAMES if name in part}
-            parts.append(run(tf.nest.map_structure(tf.constant, part)))
+            parts.append(self._forward(tf.nest.map_structure(tf.constant, part), size, method))
             start += len(rows)
         return join(parts, order)
 
