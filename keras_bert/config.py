@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from keras_bert import files
+from keras_bert import config_json, families, files
 from keras_bert.errors import InputError
 
 MIN_SEQ_LENGTH = 3  # [CLS], one token and [SEP].
@@ -18,13 +18,8 @@ PRESETS = {
     "large": (24, 1024),
 }
 
-# "gelu" is the tanh form to the original and the erf form to Transformers. We keep the original's meaning.
-_TO_HUB_ACTIVATION = {"gelu": "gelu_new", "gelu_erf": "gelu", "relu": "relu", "tanh": "tanh", "linear": "linear"}
-_FROM_HUB_ACTIVATION = {hub: ours for ours, hub in _TO_HUB_ACTIVATION.items()} | {
-    "gelu_pytorch_tanh": "gelu",
-    "gelu_fast": "gelu",
-    "gelu_python": "gelu_erf",
-}
+_ACTIVATIONS = ("gelu", "gelu_erf", "relu", "tanh", "linear")
+_LATER_FIELDS = ("family", "embedding_size", "classifier_dropout")  # The original's file has no such keys.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +28,9 @@ class BertConfig:
 
     `hidden_act` is "gelu" (the original's tanh form), "gelu_erf", "relu", "tanh" or "linear".
     With `causal`, a token attends only to itself and to earlier tokens.
+    `family` is "bert", "distilbert", "roberta", "xlm-roberta" or "electra". `max_position_embeddings` is always the
+    most tokens that the model reads: 512, where RoBERTa's `config.json` says 514.
+    `embedding_size` is ELECTRA's, if it is not `hidden_size`. `classifier_dropout` replaces the rate before a head.
 
     >>> BertConfig.preset("tiny", vocab_size=8000).hidden_size
     128
@@ -51,21 +49,42 @@ class BertConfig:
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     causal: bool = False
+    family: str = "bert"
+    embedding_size: int | None = None
+    classifier_dropout: float | None = None
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if field.type is int and not (isinstance(value, int) and value > 0):
+            if value is None and field.default is None:
+                continue
+            if field.type in (int, int | None) and not (isinstance(value, int) and value > 0):
                 raise InputError(f"{field.name} must be a positive whole number, but is {value!r}.")
-            if field.type is float and not (isinstance(value, int | float) and 0 <= value < 1):
+            if field.type in (float, float | None) and not (isinstance(value, int | float) and 0 <= value < 1):
                 raise InputError(f"{field.name} must be at least 0 and below 1, but is {value!r}.")
         if self.hidden_size % self.num_attention_heads:
             raise InputError(
                 f"hidden_size ({self.hidden_size}) must be a multiple of "
                 f"num_attention_heads ({self.num_attention_heads})."
             )
-        if self.hidden_act not in _TO_HUB_ACTIVATION:
-            raise InputError(f"hidden_act must be one of {', '.join(_TO_HUB_ACTIVATION)}, but is {self.hidden_act!r}.")
+        if self.hidden_act not in _ACTIVATIONS:
+            raise InputError(f"hidden_act must be one of {', '.join(_ACTIVATIONS)}, but is {self.hidden_act!r}.")
+        for name in config_json.fields_lacking(self.traits):
+            if getattr(self, name) != getattr(BertConfig, name):
+                raise InputError(f"{name} is {getattr(self, name)}, but the family {self.family} has no such setting.")
+
+    @property
+    def traits(self) -> families.Family:
+        """The family's row of the table."""
+        return families.named(self.family)
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding_size or self.hidden_size
+
+    @property
+    def head_dropout(self) -> float:
+        return self.hidden_dropout_prob if self.classifier_dropout is None else self.classifier_dropout
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "BertConfig":
@@ -96,13 +115,8 @@ class BertConfig:
 
     @classmethod
     def from_hub_dict(cls, values: dict[str, Any]) -> "BertConfig":
-        if values.get("model_type", "bert") != "bert":
-            raise InputError(f"the model type is {values['model_type']!r}, not BERT.")
-        if values.get("position_embedding_type", "absolute") != "absolute":
-            raise InputError(f"{values['position_embedding_type']!r} positions are not BERT's absolute ones.")
-        activation = values.get("hidden_act", "gelu")
-        activation = _FROM_HUB_ACTIVATION.get(activation, activation)
-        return cls.from_dict(values | {"hidden_act": activation, "causal": values.get("is_decoder", False)})
+        """From Transformers' `config.json`. A key that would change the outputs is honoured or refused."""
+        return cls.from_dict(config_json.read(values, [field.name for field in dataclasses.fields(cls)]))
 
     def check_seq_length(self, max_seq_length: int) -> None:
         if not MIN_SEQ_LENGTH <= max_seq_length <= self.max_position_embeddings:
@@ -112,12 +126,15 @@ class BertConfig:
             )
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        values = dataclasses.asdict(self)
+        unused = [name for name in _LATER_FIELDS if values[name] == getattr(BertConfig, name)]
+        return {name: value for name, value in values.items() if name not in unused}
 
     def to_hub_dict(self) -> dict[str, Any]:
-        values = self.to_dict()
-        values["is_decoder"] = values.pop("causal")
-        return values | {"model_type": "bert", "hidden_act": _TO_HUB_ACTIVATION[self.hidden_act]}
+        values = self.to_dict() | {"embedding_size": self.embedding_width}
+        if "classifier_dropout" in self.traits.defaults:
+            values["classifier_dropout"] = self.head_dropout
+        return config_json.write(values)
 
     def replace(self, **changes: Any) -> "BertConfig":
         return dataclasses.replace(self, **changes)

@@ -10,6 +10,7 @@ from keras_bert import files
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.files import gfile
+from keras_bert.hub import Repository
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
@@ -17,12 +18,13 @@ WEIGHTS = "model.safetensors"
 VOCAB = "vocab.txt"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TF1_CONFIG = "bert_config.json"
+TOKENIZER = "tokenizer.json"
+# What older releases of Transformers wrote in its place, or beside it.
+SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+BPE_VOCAB, BPE_MERGES, SENTENCEPIECE = "vocab.json", "merges.txt", "sentencepiece.bpe.model"
+TOKENIZER_FILES = (TOKENIZER_CONFIG, TOKENIZER, VOCAB, SPECIAL_TOKENS, ADDED_TOKENS, BPE_VOCAB, BPE_MERGES)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-
-
-class UnreachableHubError(InputError):
-    """The Hub did not hand over a model, and no copy of it is cached."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Source:
     name: str
     find: Callable[[str], str | None]
     tf1_prefix: str | None = None
+    commit: str | None = None  # Of a Hub model.
 
     def config(self) -> BertConfig:
         """The encoder's shape."""
@@ -57,6 +60,12 @@ class Source:
         check_format_version(values.get("keras_bert", {}).get("format_version", 1), FORMAT_VERSION, path)
         return values
 
+    def vocab_size(self) -> int:
+        """The rows of the embedding table, or 0 if the source does not say."""
+        path = self.find(TF1_CONFIG if self.tf1_prefix else CONFIG)
+        size = files.read_json(path).get("vocab_size") if path else None
+        return size if isinstance(size, int) else 0
+
     def weight_files(self) -> list[str]:
         """The safetensors files. Pickles are never opened, because loading one runs its code."""
         if path := self.find(WEIGHTS):
@@ -71,11 +80,16 @@ class Source:
         )
 
 
-def resolve(source: files.StrPath | Source) -> Source:
-    """Finds a model folder, a TF1 checkpoint (its folder or prefix) or, failing those, a Hub name."""
+def resolve(source: files.StrPath | Source, revision: str | None = None) -> Source:
+    """Finds a model folder, a TF1 checkpoint (its folder or prefix) or, failing those, a Hub name.
+
+    `revision` is a branch, tag or commit of a Hub model.
+    """
     if isinstance(source, Source):
         return source
     name = os.fspath(source)
+    if revision is not None and (gfile.exists(name) or gfile.exists(name + ".index")):
+        raise InputError(f"{name} is a local path, which has no revision {revision}. Only Hub models have revisions.")
     if gfile.isdir(name):
         return _local(name, name, None if has_model(name) else _tf1_prefix(name))
     prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
@@ -87,7 +101,14 @@ def resolve(source: files.StrPath | Source) -> Source:
         raise InputError(f"{name} is a file. Give a model's folder, a TF1 checkpoint's prefix or a Hub name.")
     if not isinstance(source, str) or not _HUB_NAME.fullmatch(name):
         raise InputError(f"{name} does not exist: it is no model folder, TF1 checkpoint or Hub name.")
-    return Source(name, lambda file: _download(name, file))
+    repository = Repository(name, revision, first_file=CONFIG)
+
+    def find(file: str) -> str | None:
+        # A cache that was filled before these three were read must still serve without a network.
+        is_extra = file in (TOKENIZER, SPECIAL_TOKENS, ADDED_TOKENS) and repository.is_cached(VOCAB)
+        return repository.find(file, needed=not is_extra)
+
+    return Source(name, find, commit=repository.commit)
 
 
 def has_model(folder: files.StrPath) -> bool:
@@ -107,26 +128,3 @@ def _tf1_prefix(folder: str) -> str | None:
     prefixes = [name.removesuffix(".index") for name in gfile.listdir(folder) if name.endswith(".index")]
     newest = max(prefixes, key=lambda name: [int(step) for step in re.findall(r"-(\d+)$", name)], default=None)
     return newest and os.path.join(folder, newest)
-
-
-def _download(repository: str, file: str) -> str | None:
-    """Takes a file from the Hub's cache, or else from the Hub. A cached model needs no network."""
-    import huggingface_hub
-    from huggingface_hub import errors
-
-    try:
-        cached = huggingface_hub.try_to_load_from_cache(repository, file)
-        if cached is not None:
-            return cached if isinstance(cached, str) else None
-        return str(huggingface_hub.hf_hub_download(repository, file))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except (OSError, errors.HFValidationError) as error:
-        # A mirror answers with a bare 404. Offline, a cached model must load without the files it never had.
-        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-        if file != CONFIG and (status == 404 or file == TOKENIZER_CONFIG):
-            return None
-        reason = str(error).strip().splitlines()[0]
-        raise UnreachableHubError(
-            f"{repository} is not a local path, and the Hugging Face Hub did not give its {file}: {reason}"
-        ) from None

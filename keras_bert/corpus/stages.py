@@ -31,7 +31,7 @@ from keras_bert.corpus.readers import Corpus
 from keras_bert.errors import InputError
 from keras_bert.text.packing import Segment, pack
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.text.vocabulary import UNK, Vocabulary
+from keras_bert.text.vocabulary import Vocabulary
 
 BLOCK_RECORDS = 256
 BLOCKS_AT_ONCE = 128
@@ -120,7 +120,7 @@ class Job:
             "one_sentence_documents": int(np.sum(np.diff(text.passage_splits) == 1)),
             "sentences": len(text.sentence_splits) - 1,
             "text_tokens": len(text.ids),
-            "unknown_tokens": int(np.sum(text.ids == self.vocabulary.ids[UNK])),
+            "unknown_tokens": int(np.sum(text.ids == self.vocabulary.unk_id)),
         }
         ends = text.documents[[0, -1]].tolist() if lots else []
         files.write_json(report, {"counts": counts, "end_documents": ends, "extreme_lots": lots[:2] + lots[-2:]})
@@ -134,7 +134,7 @@ class Job:
         text = TokenizedText.join(texts)
         in_split = np.flatnonzero((self.lots(text.documents) < task.held_out_below) == (task.split == HELD_OUT))
         own = in_split[in_split < len(texts[0].documents)].tolist()
-        markers = 3 if options.next_sentence else 2
+        markers = self.vocabulary.markers.positions(2 if options.next_sentence else 1)
         sampler = PairSampler(text, in_split.tolist(), options.max_seq_length - markers, options.short_seq_prob)
         featurize, ids = _featurizer(self.vocabulary, options), tf.constant(text.ids)
 

@@ -51,7 +51,8 @@ def replacement(char: str, lower_case: bool, strip_accents: bool) -> str:
         text = "".join(part for part in unicodedata.normalize("NFD", text) if unicodedata.category(part) != "Mn")
     if char >= "\uf900" and any(low <= ord(char) <= high for low, high in _CJK_COMPATIBILITY_RANGES):
         return f" {text} "
-    return "".join(f" {c} " if not c.isascii() and unicodedata.category(c)[0] == "P" else c for c in text)
+    # Tabs, so that an added token can tell these from the spaces of the text.
+    return "".join(f"\t{c}\t" if not c.isascii() and unicodedata.category(c)[0] == "P" else c for c in text)
 
 
 @functools.cache

@@ -1,11 +1,12 @@
-"""Packing token ids as [CLS] A [SEP] B [SEP]."""
+"""Packing token ids as [CLS] A [SEP] B [SEP], or as RoBERTa's <s> A </s></s> B </s>."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_bert.text.vocabulary import CLS, SEP, Vocabulary
+from keras_bert.families import BERT_MARKERS, Markers
+from keras_bert.text.vocabulary import Vocabulary
 
 INPUT_NAMES = ("input_word_ids", "input_mask", "input_type_ids")
 Inputs = dict[str, tf.Tensor]
@@ -34,7 +35,7 @@ class Segment(NamedTuple):
         return Segment(self.values, tf.gather(self.starts, rows), tf.gather(self.lengths, rows))
 
 
-def trim(segments: Sequence[Segment], max_length: tf.Tensor | int) -> list[Segment]:
+def trim(segments: Sequence[Segment], max_length: tf.Tensor | int, markers: Markers = BERT_MARKERS) -> list[Segment]:
     """Fits one or two segments and their markers into `max_length`.
 
     The original takes one token at a time from the end of the longer segment, and from the second on a tie.
@@ -43,29 +44,33 @@ def trim(segments: Sequence[Segment], max_length: tf.Tensor | int) -> list[Segme
     if len(segments) == 1:
         return [segments[0].at_most(max_length - 2)]
     first, second = segments
-    room = max_length - 2 - tf.cast(second.lengths > 0, tf.int32)
+    room = tf.maximum(max_length - tf.where(second.lengths > 0, markers.positions(2), markers.positions(1)), 0)
     first = first.at_most(tf.maximum(room - second.lengths, (room + 1) // 2))
     return [first, second.at_most(room - first.lengths)]
 
 
 def pack(segments: Sequence[Segment], vocabulary: Vocabulary, length: tf.Tensor | int | None = None) -> Inputs:
-    """The encoder's inputs, padded with 0 to `length` or else to the longest row.
+    """The encoder's inputs, padded to `length` or else to the longest row.
 
     An empty second segment gets no [SEP], as in the original.
     """
-    sizes = [segment.lengths + (tf.minimum(segment.lengths, 1) if i else 1) for i, segment in enumerate(segments)]
+    markers = vocabulary.markers
+    leads = [0, int(markers.double_sep)][: len(segments)]  # Separators before each segment.
+    sizes = [segments[0].lengths + 1]
+    sizes += [tf.where(second.lengths > 0, leads[1] + second.lengths + 1, 0) for second in segments[1:]]
     width = tf.maximum(1 + tf.reduce_max(sum(sizes)), 2) if length is None else length
     position = tf.range(width)[None, :]
     end = tf.ones_like(sizes[0])[:, None]
-    word_ids = tf.where(position < end, vocabulary.ids[CLS], 0)
+    word_ids = tf.where(position < end, vocabulary.ids[markers.cls], vocabulary.pad_id)
     type_ids = tf.zeros_like(word_ids)
-    for type_id, (segment, size) in enumerate(zip(segments, sizes, strict=True)):
-        offset, end = position - end, end + size[:, None]
-        inside = (offset >= 0) & (position < end)
-        is_token = inside & (offset < segment.lengths[:, None])
-        separator_then_values = tf.concat([[vocabulary.ids[SEP]], segment.values], 0)
+    for number, (segment, lead, size) in enumerate(zip(segments, leads, sizes, strict=True)):
+        inside = (position >= end) & (position < end + size[:, None])
+        offset, end = position - end - lead, end + size[:, None]
+        is_token = inside & (offset >= 0) & (offset < segment.lengths[:, None])
+        separator_then_values = tf.concat([[vocabulary.ids[markers.sep]], segment.values], 0)
         ids = tf.gather(separator_then_values, tf.where(is_token, 1 + segment.starts[:, None] + offset, 0))
-        word_ids, type_ids = tf.where(inside, ids, word_ids), tf.where(inside, type_id, type_ids)
+        word_ids = tf.where(inside, ids, word_ids)
+        type_ids = tf.where(inside, number if markers.segment_ids else 0, type_ids)
     columns = word_ids, tf.cast(position < end, tf.int32), type_ids
     shape = [None, length if isinstance(length, int) else None]
     return {name: tf.ensure_shape(column, shape) for name, column in zip(INPUT_NAMES, columns, strict=True)}

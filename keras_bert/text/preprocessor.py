@@ -40,8 +40,8 @@ class BertPreprocessor(keras.layers.Layer):
         self.built = True
 
     @classmethod
-    def from_pretrained(cls, source: files.StrPath, **kwargs: Any) -> "BertPreprocessor":
-        return cls(BertTokenizer.from_pretrained(source), **kwargs)
+    def from_pretrained(cls, source: files.StrPath, revision: str | None = None, **kwargs: Any) -> "BertPreprocessor":
+        return cls(BertTokenizer.from_pretrained(source, revision=revision), **kwargs)
 
     def __call__(self, texts: Any, **kwargs: Any) -> Any:
         symbolic = any(isinstance(part, keras.KerasTensor) for part in (texts if is_pair(texts) else [texts]))
@@ -93,7 +93,9 @@ def pack_texts(
     """Tokenizes, trims and packs. The cost does not grow with text that is cut off."""
     segments = [packing.Segment.of(tokenizer.call(tokenizer.shorten(part, max_length))) for part in texts]
     return packing.pack(
-        packing.trim(segments, max_length), tokenizer.vocabulary, None if pad_to_longest else max_length
+        packing.trim(segments, max_length, tokenizer.vocabulary.markers),
+        tokenizer.vocabulary,
+        None if pad_to_longest else max_length,
     )
 
 

@@ -1,4 +1,4 @@
-"""A WordPiece vocabulary with its casing. The two always travel together."""
+"""A vocabulary with all that decides its ids: casing, markers, added tokens. They always travel together."""
 
 import dataclasses
 import functools
@@ -8,12 +8,18 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import regex
+
 from keras_bert import files, sources
 from keras_bert.errors import InputError
+from keras_bert.families import BERT_MARKERS, Markers
+from keras_bert.text import tokenizer_files
+from keras_bert.text.schemes import MAX_WORD_CHARS, WORD_START, AddedToken, BytePairs, Unigram, spelled_bytes
 
 logger = logging.getLogger(__name__)
 
-PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = BERT_MARKERS.tokens
+_OPENS_WORD = regex.compile(r"[\s\p{P}\p{S}\p{Han}]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,84 +29,172 @@ class Vocabulary:
     tokens: tuple[str, ...] = dataclasses.field(repr=False)
     do_lower_case: bool
     strip_accents: bool
+    model: Unigram | BytePairs | None = None  # None is WordPiece.
+    markers: Markers = BERT_MARKERS
+    added: tuple[AddedToken, ...] = dataclasses.field(default=(), repr=False)
+    num_appended: int = 0  # The last tokens, which are added ones and never the pieces of a word.
+    # Shards and models that differ only in which overlong words are unknown still go together.
+    max_word_chars: int = dataclasses.field(default=MAX_WORD_CHARS, compare=False)
 
     @classmethod
     def load(
         cls, vocab: files.StrPath | Sequence[str], do_lower_case: bool | None = None, strip_accents: bool | None = None
     ) -> "Vocabulary":
-        """Takes a `vocab.txt` or its tokens. Casing is inferred if not given, and accents follow the casing."""
-        if isinstance(vocab, str | os.PathLike):
-            name, tokens = os.fspath(vocab), [line.strip() for line in files.read_lines(vocab)]
-            while tokens and not tokens[-1]:
-                tokens.pop()
+        """Takes a `vocab.txt` or its tokens. Casing is inferred if not given, and accents follow the casing.
+
+        A `tokenizer.json` will do as well, and has its own casing.
+        """
+        if not isinstance(vocab, str | os.PathLike):
+            name, tokens = "The vocabulary", tuple(vocab)
+        elif (name := os.fspath(vocab)).endswith(".json"):
+            return cls._of(tokenizer_files.read_one(name), name, do_lower_case, strip_accents)
         else:
-            name, tokens = "The vocabulary", list(vocab)
-        if missing := [token for token in (UNK, CLS, SEP) if token not in tokens]:
-            raise InputError(f"{name} lacks {', '.join(missing)}. A BERT vocabulary has one token a line.")
-        if do_lower_case is None:
-            do_lower_case = not _looks_cased(tokens)
-            logger.warning("No casing is recorded. Using do_lower_case=%s, as the tokens imply.", do_lower_case)
-        return cls(tuple(tokens), do_lower_case, do_lower_case if strip_accents is None else strip_accents)
+            tokens = tokenizer_files.read_tokens(name)
+        fields = {"tokens": tokens, "do_lower_case": do_lower_case, "strip_accents": strip_accents}
+        return cls.from_fields(fields, name)
 
     @classmethod
     def from_source(
         cls, source: sources.Source, do_lower_case: bool | None = None, strip_accents: bool | None = None
     ) -> "Vocabulary | None":
         """The source's vocabulary, if it has one. The arguments fill in what the source does not record."""
-        path = source.find(sources.VOCAB)
-        if path is None:
+        fields = tokenizer_files.read(source)
+        if fields is None:
             return None
-        settings_path = source.find(sources.TOKENIZER_CONFIG)
-        settings = files.read_json(settings_path) if settings_path else {}
-        kind = settings.get("tokenizer_class") or "BertTokenizer"
-        if kind not in ("BertTokenizer", "BertTokenizerFast") or settings.get("tokenize_chinese_chars") is False:
-            raise InputError(f"{source.name} splits text differently from BERT: see its {sources.TOKENIZER_CONFIG}.")
-        if settings.get("do_lower_case") is not None:
-            recorded = cls.load(path, settings["do_lower_case"], settings.get("strip_accents"))
-            recorded.check_casing(do_lower_case, strip_accents, source.name)
-            return recorded
-        vocabulary = cls.load(path, do_lower_case, settings.get("strip_accents", strip_accents))
-        if vocabulary.do_lower_case == vocabulary.looks_cased:
-            raise InputError(
-                f"do_lower_case={do_lower_case} contradicts the vocabulary of {source.name}. Leave it out."
+        vocabulary = cls._of(fields, source.name, do_lower_case, strip_accents)
+        _warn_if_cut_short(vocabulary, source)
+        return vocabulary
+
+    @classmethod
+    def _of(
+        cls, fields: dict[str, Any], owner: str, do_lower_case: bool | None, strip_accents: bool | None
+    ) -> "Vocabulary":
+        """A recorded casing holds, unless the tokens show it to be wrong and the caller puts it right."""
+        recorded = fields["do_lower_case"]
+        implied = recorded if fields.get("model") else not _looks_cased(fields["tokens"])
+        if recorded is None or do_lower_case == implied != recorded:
+            if do_lower_case not in (None, implied):
+                raise InputError(f"do_lower_case={do_lower_case} contradicts the vocabulary of {owner}. Leave it out.")
+            accents = fields["strip_accents"] if strip_accents is None else strip_accents
+            return cls.from_fields(fields | {"do_lower_case": do_lower_case, "strip_accents": accents}, owner)
+        vocabulary = cls.from_fields(fields, owner)
+        vocabulary.check_casing(do_lower_case, strip_accents, owner)
+        if recorded != implied and do_lower_case is None:
+            looks = "lower-case" if implied else "cased"
+            advice = f"If the record is wrong, pass do_lower_case={implied}."
+            logger.warning(
+                "%s records do_lower_case=%s, but its vocabulary looks %s. %s", owner, recorded, looks, advice
             )
         return vocabulary
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any], owner: str) -> "Vocabulary":
+        """From what `tokenizer_files` has read. A casing that is None is inferred."""
+        markers, lower_case = fields.get("markers", BERT_MARKERS), fields["do_lower_case"]
+        if missing := [token for token in (markers.unk, markers.cls, markers.sep) if token not in fields["tokens"]]:
+            raise InputError(f"{owner} lacks {', '.join(missing)}. A BERT vocabulary has one token a line.")
+        if lower_case is None:
+            lower_case = not _looks_cased(fields["tokens"])
+            logger.warning("No casing is recorded. Using do_lower_case=%s, as the tokens imply.", lower_case)
+        accents = lower_case if fields["strip_accents"] is None else fields["strip_accents"]
+        return cls(**fields | {"do_lower_case": lower_case, "strip_accents": accents})
 
     def check_casing(self, do_lower_case: bool | None, strip_accents: bool | None, owner: str) -> None:
         for name, given in {"do_lower_case": do_lower_case, "strip_accents": strip_accents}.items():
             if given not in (None, getattr(self, name)):
                 raise InputError(f"{name}={given} contradicts {owner}, which has {name}={not given}. Leave it out.")
 
+    def with_tokens(self, tokens: Sequence[AddedToken]) -> "Vocabulary":
+        """A copy with these added tokens. One that is here already keeps its id, and the others get the next ids."""
+        if any(not token.content.strip() for token in tokens):
+            raise InputError("An added token must have some text other than white space.")
+        added = {token.content: token for token in self.added}
+        added |= {token.content: token for token in tokens if token.content not in self.markers.tokens}
+        new = [content for content in added if content not in self.ids]
+        grown = dataclasses.replace(self, tokens=(*self.tokens, *new), num_appended=self.num_appended + len(new))
+        return dataclasses.replace(grown, added=tuple(sorted(added.values(), key=lambda each: grown.ids[each.content])))
+
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @property
+    def pieces(self) -> tuple[str, ...]:
+        """The tokens that words are split into."""
+        return self.tokens[: len(self.tokens) - self.num_appended]
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
         """Each token's id. Of a repeated token the last line counts, as in the original."""
         return {token: index for index, token in enumerate(self.tokens)}
 
+    def added_by_id(self, with_markers: bool) -> dict[int, AddedToken]:
+        wanted = (token for token in self.added if with_markers or token.content not in self.markers.tokens)
+        return {self.ids[token.content]: token for token in wanted}
+
+    @functools.cached_property
+    def special_tokens(self) -> frozenset[str]:
+        return frozenset(self.markers.tokens) | {token.content for token in self.added if token.special}
+
+    @functools.cached_property
+    def surfaces(self) -> list[bytes]:
+        """The text that each token of Unigram or BPE stands for, with the space before it."""
+        if isinstance(self.model, BytePairs):
+            pieces = [spelled_bytes(piece) for piece in self.pieces]
+        else:
+            pieces = [piece.replace(WORD_START, " ").encode() for piece in self.pieces]
+        surfaces = pieces + [token.encode() for token in self.tokens[len(pieces) :]]
+        for index, token in self.added_by_id(with_markers=True).items():
+            if token.lstrip or isinstance(self.model, Unigram):
+                surfaces[index] = b" " + token.content.encode()
+        return surfaces
+
     @functools.cached_property
     def continues_word(self) -> list[bool]:
-        return [token.startswith("##") and len(token) > 2 for token in self.tokens]
+        """Words end at spaces and punctuation, and each Chinese character begins one."""
+        if self.model is None:
+            inner = [token.startswith("##") and len(token) > 2 for token in self.pieces]
+        else:
+            texts = (surface.decode(errors="ignore") for surface in self.surfaces[: len(self.pieces)])
+            inner = [not _OPENS_WORD.match(text) for text in texts]
+        return inner + [False] * self.num_appended
 
     @property
     def mask_id(self) -> int:
-        if MASK not in self.ids:
-            raise InputError(f"The vocabulary lacks {MASK}, which the masked-LM task needs.")
-        return self.ids[MASK]
+        if self.markers.mask not in self.ids:
+            raise InputError(f"The vocabulary lacks {self.markers.mask}, which the masked-LM task needs.")
+        return self.ids[self.markers.mask]
+
+    @property
+    def unk_id(self) -> int:
+        return self.ids[self.markers.unk]
+
+    @property
+    def pad_id(self) -> int:
+        """The original pads with 0, wherever [PAD] is."""
+        return 0 if self.model is None and self.markers.pad == PAD else self.ids.get(self.markers.pad, 0)
 
     @property
     def looks_cased(self) -> bool:
-        return _looks_cased(self.tokens)
+        return _looks_cased(self.pieces)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `vocab.txt` and the casing say all there is to say."""
+        return self == Vocabulary(self.tokens, self.do_lower_case, self.strip_accents)
 
     @property
     def text(self) -> str:
         """The contents of `vocab.txt`."""
         return "\n".join(self.tokens) + "\n"
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        digest = hashlib.sha256(self.text.encode())
+        if not self.is_plain:
+            model = tuple(vars(self.model).values()) if self.model else None
+            added = [dataclasses.astuple(token) for token in self.added]
+            digest.update(ascii((model, tuple(self.markers), added, self.num_appended)).encode())
+        return digest.hexdigest()
 
     @property
     def casing(self) -> dict[str, Any]:
@@ -109,6 +203,15 @@ class Vocabulary:
     def __str__(self) -> str:
         casing = ", ".join(f"{name}={value}" for name, value in self.casing.items())
         return f"{len(self):,} tokens, digest {self.digest[:12]}, {casing}"
+
+
+def _warn_if_cut_short(vocabulary: Vocabulary, source: sources.Source) -> None:
+    """Some embedding tables are padded to a round size. And a JSON file that was cut short would not have been read."""
+    rows = source.vocab_size()
+    spare = rows - len(vocabulary)
+    if spare >= 128 or (spare > 0 and rows % 8 and vocabulary.is_plain):
+        message = "%s has %d tokens, but its model has %d. If the vocabulary is cut short, the ids will be wrong."
+        logger.warning(message, source.name, len(vocabulary), rows)
 
 
 def _looks_cased(tokens: Sequence[str]) -> bool:

@@ -2,10 +2,16 @@
 
 from typing import NamedTuple
 
+import regex
 import tensorflow as tf
+import tensorflow_text as tf_text
 
+from keras_bert.text.codepoints import after, before
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.text.vocabulary import UNK
+from keras_bert.text.vocabulary import Vocabulary
+
+_LETTER = r"[^\pZ\pP\pS\p{Cc}\p{Han}]"
+_WORD = rf"{_LETTER}+(?:[-.]{_LETTER}+)*|[^\pZ\p{{Cc}}]"
 
 
 class Words(NamedTuple):
@@ -17,9 +23,10 @@ class Words(NamedTuple):
 
 def from_lists(tokenizer: BertTokenizer, words: tf.RaggedTensor) -> Words:
     """For text that is already split. A word with no tokens at all, such as a zero-width space, is [UNK]."""
-    pieces = tokenizer.call(words.values)
+    # Byte-level BPE spells a word by the space before it, so each gets one, as it has inside a sentence.
+    pieces = tokenizer.call(words.values if tokenizer.vocabulary.model is None else " " + words.values)
     empty = pieces.row_lengths() == 0
-    filler = tf.fill([tf.reduce_sum(tf.cast(empty, tf.int32))], tokenizer.vocabulary.ids[UNK])
+    filler = tf.fill([tf.reduce_sum(tf.cast(empty, tf.int32))], tokenizer.vocabulary.unk_id)
     pieces = tf.concat([pieces, tf.RaggedTensor.from_row_lengths(filler, tf.cast(empty, tf.int64), validate=False)], 1)
     return Words(words.with_values(pieces).merge_dims(1, 2), words.with_values(tf.cast(pieces.row_starts(), tf.int32)))
 
@@ -31,8 +38,10 @@ def from_texts(
 
     Words that begin past `max_tokens` are left out.
     """
+    if tokenizer.vocabulary.model is not None:
+        return _split_first(tokenizer, texts, max_tokens)
     ids, starts, ends = tokenizer.tokenize_with_offsets(texts)
-    opens_word = ~tf.gather(tokenizer.wordpiece().continues_word, ids.values) & ~_joined(tokenizer, ids, starts, ends)
+    opens_word = ~tf.gather(tokenizer.splitter().continues_word, ids.values) & ~_joined(tokenizer, ids, starts, ends)
     first = tf.where(opens_word)[:, 0]
     last = tf.concat([first, ids.row_splits[-1:]], 0)[1:] - 1
     if max_tokens is not None:
@@ -43,6 +52,35 @@ def from_texts(
     return Words(ids, words), tf.gather(starts.values, words), words.with_values(tf.gather(ends.values, last))
 
 
+def _split_first(
+    tokenizer: BertTokenizer, texts: tf.Tensor, max_tokens: int | None
+) -> tuple[Words, tf.RaggedTensor, tf.RaggedTensor]:
+    """Unigram and BPE give "Paris," other tokens than "Paris ,", and a tagger has learned from split words."""
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    pattern = _word_pattern(tokenizer.vocabulary)
+    # The op keeps what lies between the matches as well, so the pieces' lengths add up to the offsets.
+    pieces = tf_text.regex_split(texts, pattern, pattern)
+    lengths = tf.strings.length(pieces, unit="UTF8_CHAR")
+    total = tf.pad(tf.cumsum(lengths.values), [[1, 0]])
+    ends = lengths.with_values(total[1:] - tf.gather(total, tf.gather(pieces.row_splits, pieces.value_rowids())))
+    wanted = tf.strings.regex_full_match(pieces, pattern)
+    words, starts, ends = (tf.ragged.boolean_mask(column, wanted) for column in (pieces, ends - lengths, ends))
+
+    ids, firsts = from_lists(tokenizer, words)
+    if max_tokens is not None:
+        row_starts = tf.cast(tf.gather(ids.row_splits, firsts.value_rowids()), tf.int32)
+        wanted = firsts.with_values(firsts.values - row_starts < max_tokens)
+        firsts, starts, ends = (tf.ragged.boolean_mask(column, wanted) for column in (firsts, starts, ends))
+    return Words(ids, firsts), starts, ends
+
+
+def _word_pattern(vocabulary: Vocabulary) -> str:
+    """An added token that has punctuation is a word too."""
+    added = [token.content for token in vocabulary.added_by_id(with_markers=False).values()]
+    whole = sorted((text for text in added if regex.search(r"[\pP\pS]", text)), key=len, reverse=True)
+    return "|".join([*("".join(rf"\x{{{ord(char):x}}}" for char in text) for text in whole), _WORD])
+
+
 def _joined(
     tokenizer: BertTokenizer, ids: tf.RaggedTensor, starts: tf.RaggedTensor, ends: tf.RaggedTensor
 ) -> tf.Tensor:
@@ -50,15 +88,10 @@ def _joined(
 
     Tagged files have "co-op" and "2.5" as one word each, so a model learns nothing about those tokens.
     """
-
-    def before(marks: tf.Tensor) -> tf.Tensor:
-        return tf.pad(marks, [[1, 0]])[:-1]
-
-    def after(marks: tf.Tensor) -> tf.Tensor:
-        return tf.pad(marks, [[0, 1]])[1:]
-
     tokens, rows = tokenizer.ids_to_tokens(ids.values), ids.value_rowids()
     letters = tf.strings.regex_full_match(tokens, r"(##)?[^\pP\pS\p{Han}]+")
-    touches = (starts.values == before(ends.values)) & (rows == before(rows))
-    joins = tf.strings.regex_full_match(tokens, "[-.]") & touches & before(letters) & after(touches & letters)
-    return joins | before(joins)
+    touches = (starts.values == before(ends.values, 0)) & (rows == before(rows, 0))
+    joins = (
+        tf.strings.regex_full_match(tokens, "[-.]") & touches & before(letters, False) & after(touches & letters, False)
+    )
+    return joins | before(joins, False)
