@@ -50,8 +50,8 @@ def pretrain(turns: Turns, dtype: str) -> None:
     turns.train_with_fit(keras, lambda calls: model.fit(batches, verbose=0, callbacks=calls))
 
 
-def tokenize(turns: Turns) -> None:
-    tokenizer = kb.BertTokenizer.from_pretrained(BASE)
+def tokenize(turns: Turns, source: str = BASE) -> None:
+    tokenizer = kb.BertTokenizer.from_pretrained(source)
     turns.answer_with(lambda batch: tokenizer(batch["a"]))
 
 

@@ -158,8 +158,10 @@ def hub_fine_tune(turns: Turns) -> None:
         step(batch)
 
 
-def tokenize(turns: Turns) -> None:
-    tokenizer = _tokenizer(turns)._tokenizer
+def tokenize(turns: Turns, source: str = "") -> None:
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_pretrained(source) if source else _tokenizer(turns)._tokenizer
     turns.answer_with(
         lambda batch: [row.ids for row in tokenizer.encode_batch_fast(batch["a"], add_special_tokens=False)]
     )

@@ -74,6 +74,11 @@ def make_classifier(folder: pathlib.Path) -> pathlib.Path:
     return folder / "untrained"
 
 
+def wikipedia_lines() -> list[str]:
+    paths = sorted(data_path("data/wikipedia_en").iterdir())[:8]
+    return [line for path in paths for line in path.read_text().splitlines()]
+
+
 def make_work(classifier: pathlib.Path, rounds: int) -> dict[str, Any]:
     def batches(size: int, count: int, **columns: Any) -> list[dict[str, Any]]:
         starts = range(0, min(size * count, len(columns["a"])), size)
@@ -83,9 +88,7 @@ def make_work(classifier: pathlib.Path, rounds: int) -> dict[str, Any]:
         glue.read_split(glue.TASKS["mrpc"], str(data_path("data/glue/MRPC")), split) for split in ("train", "dev")
     )
     questions = squad.read_squad(data_path("data/squad_v1.1/dev-v1.1.json"))[::1300]
-    lines = [
-        line for path in sorted(data_path("data/wikipedia_en").iterdir())[:8] for line in path.read_text().splitlines()
-    ]
+    lines = wikipedia_lines()
     shard = str(data_path("expected/original_format.tfrecord"))
     records = pretraining_dataset(shard, 16, training=False).take(rounds + 2).as_numpy_iterator()
     return {

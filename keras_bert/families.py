@@ -40,6 +40,7 @@ class Family:
 
     Attributes:
         class_name: What its classes' names begin with.
+        causal_class: How the name of its left-to-right language model ends.
         prefix: Of the encoder's tensors, in a model that has a head.
         tokenizer_class: Where the source names none. It decides the markers.
         keys: Its names for keys of `config.json`. None is a key that it lacks.
@@ -48,13 +49,14 @@ class Family:
         position_offset: Rows at the top of the stored position table that no token reads.
         has_segments: Whether it has segment embeddings.
         has_next_sentence: Whether it has the next-sentence task.
-        pooler_act: A classifier is a dense layer on the first token, this activation, and the output layer.
+        pooler_act: A classifier is a dense layer on the first token, this Keras activation, and the output layer.
         masked_lm_act: The activation in the masked-LM head, if not `hidden_act`.
         tensors: Its spellings of tensors' names.
         head_tensors: Further ones for some heads, by the end of the class's name.
     """
 
     class_name: str = "Bert"
+    causal_class: str = "ForCausalLM"
     prefix: str = "bert."
     tokenizer_class: str = "BertTokenizer"
     keys: Mapping[str, str | None] = dataclasses.field(default_factory=lambda: {"embedding_size": None})
@@ -87,7 +89,7 @@ _ROBERTA = Family(
 )
 
 FAMILIES = {
-    "bert": Family(has_next_sentence=True),
+    "bert": Family(causal_class="LMHeadModel", has_next_sentence=True),
     "distilbert": Family(
         class_name="DistilBert",
         prefix="distilbert.",
@@ -130,7 +132,7 @@ FAMILIES = {
         keys={},
         defaults={"embedding_size": 128, "hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024},
         fixed={"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"},
-        pooler_act="gelu_erf",
+        pooler_act="gelu",
         masked_lm_act="gelu_erf",
         tensors=(
             ("cls.predictions.transform", "generator_predictions"),

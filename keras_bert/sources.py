@@ -66,6 +66,13 @@ class Source:
         size = files.read_json(path).get("vocab_size") if path else None
         return size if isinstance(size, int) else 0
 
+    def max_length(self) -> int | None:
+        """The most tokens that the model is meant to read, if its tokenizer's settings say."""
+        path = self.find(TOKENIZER_CONFIG)
+        settings = files.read_json(path) if path else {}
+        length = settings.get("model_max_length", settings.get("max_len"))
+        return length if isinstance(length, int) else None
+
     def weight_files(self) -> list[str]:
         """The safetensors files. Pickles are never opened, because loading one runs its code."""
         if path := self.find(WEIGHTS):

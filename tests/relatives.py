@@ -9,12 +9,21 @@ import tokenizers
 from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
 import keras_bert as kb
+from keras_bert.text import saving
 from tests import support
 
 XLM_R = "FacebookAI/xlm-roberta-base"
 ROBERTA = "distilbert/distilroberta-base"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 KINDS = ["wordpiece", "bpe", "unigram"]
+CLASSES = {"wordpiece": "BertTokenizer", "bpe": "RobertaTokenizerFast", "unigram": "XLMRobertaTokenizer"}
+FAMILIES = {
+    "bert": "wordpiece",
+    "distilbert": "wordpiece",
+    "electra": "wordpiece",
+    "roberta": "bpe",
+    "xlm-roberta": "unigram",
+}
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 LINES = [*(line for doc in support.documents() for line in doc), *["Köln's 東京 aaaa ==== 12  \n"] * 20]
 
@@ -38,6 +47,22 @@ def write(folder, file, **settings):
 
 def ours(folder, file, **settings):
     return kb.BertTokenizer.from_pretrained(write(folder, file, **settings))
+
+
+@functools.cache
+def tokenizer(kind):
+    """Ours, with the same tables."""
+    settings = json.dumps({"tokenizer_class": CLASSES[kind]})
+    return kb.BertTokenizer(
+        saving.from_files({"tokenizer.json": _described(kind), "tokenizer_config.json": settings}.get, kind)
+    )
+
+
+def config(family, **changes):
+    """A tiny encoder of the family, for its usual kind of tokenizer."""
+    own = {"roberta": {"type_vocab_size": 1}, "xlm-roberta": {"type_vocab_size": 1}, "electra": {"embedding_size": 8}}
+    size = tokenizer(FAMILIES[family]).vocab_size
+    return support.config(family=family, vocab_size=size, **own.get(family, {}) | changes)
 
 
 def ids_of(judge, texts):

@@ -19,9 +19,9 @@ class FakeHub:
 
     def __init__(self, cache):
         self.folder, self.failures, self.asked = cache / "models--some--model", {}, []
-        config = json.dumps(support.config().to_hub_dict())
+        config = json.dumps(support.config().to_hub_dict()).encode()
         self.commits = {
-            commit: {"config.json": config, "vocab.txt": "\n".join([*support.VOCAB[:-1], last])}
+            commit: {"config.json": config, "vocab.txt": "\n".join([*support.VOCAB[:-1], last]).encode()}
             for commit, last in ((OLD, "old"), (NEW, "new"))
         }
 
@@ -32,9 +32,13 @@ class FakeHub:
             cause, status = OSError(), self.failures.get(file, 404)
             cause.response = status and types.SimpleNamespace(status_code=status)
             raise errors.LocalEntryNotFoundError("no luck") from cause
-        for path, text in {f"refs/{revision or 'main'}": commit, f"snapshots/{commit}/{file}": None}.items():
+        contents = self.commits[commit][file]
+        for path, data in {
+            f"refs/{revision or 'main'}": commit.encode(),
+            f"snapshots/{commit}/{file}": contents,
+        }.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / path).write_text(text or self.commits[commit][file])
+            (self.folder / path).write_bytes(data)
         return str(self.folder / "snapshots" / commit / file)
 
 

@@ -11,9 +11,11 @@ import numpy as np
 import safetensors
 import tensorflow as tf
 
-from keras_bert import files
-from keras_bert.checkpoints.slots import Role, Slot
-from keras_bert.checkpoints.spellings import canonical_name
+from keras_bert import families, files
+from keras_bert.checkpoints import garden
+from keras_bert.checkpoints.slots import POSITIONS, Role, Slot, sizing_shapes
+from keras_bert.checkpoints.spellings import Dialect, canonical_name, read_architecture
+from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.sources import Source
 
@@ -30,14 +32,29 @@ class StoredModel:
     name: str
     config: dict[str, Any]
     tensors: dict[str, StoredTensor]
+    max_length: int | None = None  # The most tokens that its tokenizer's files say it reads.
 
     @classmethod
     def open(cls, source: Source) -> "StoredModel":
-        return cls(source.name, source.hub_config(), open_tensors(source))
+        config = source.hub_config()
+        dialect = Dialect(config)
+        tensors = dialect.read(open_tensors(source))
+        if (skipped := dialect.family.position_offset) and (table := tensors.get(POSITIONS)) and table.shape:
+            shape = (table.shape[0] - skipped, *table.shape[1:])
+            tensors[POSITIONS] = StoredTensor(shape, lambda: table.read()[skipped:].copy())
+        return cls(source.name, config, tensors, source.max_length())
 
     @property
     def architectures(self) -> list[str]:
-        return list(self.config.get("architectures") or [])
+        """Transformers' classes also appear under the names of their counterparts for BERT."""
+        family = families.named(self.config.get("model_type", "bert"))
+        stored = [str(name) for name in self.config.get("architectures") or []]
+        return list(dict.fromkeys([*stored, *(read_architecture(name, family) for name in stored)]))
+
+    def check_size(self, config: BertConfig) -> None:
+        """Refuses a configuration that the weights do not fit, before any memory is spent on it."""
+        for name, shape in sizing_shapes(config):
+            _check_tensor(self.tensors, name, shape, self.name)
 
     @property
     def is_ours(self) -> bool:
@@ -65,6 +82,7 @@ class LoadReport:
     loaded: tuple[str, ...]
     new: tuple[str, ...]
     unused: tuple[str, ...]
+    commit: str | None = None  # Of a Hub model.
 
     def __str__(self) -> str:
         return (
@@ -85,7 +103,7 @@ def _layers(names: Sequence[str]) -> str:
 def open_tensors(source: Source) -> dict[str, StoredTensor]:
     """A source's weights by canonical name, with kernels as [out, in]. Nothing is read until it is asked for."""
     try:
-        stored = _tf1_tensors(source.tf1_prefix) if source.tf1_prefix else _safetensors(source.weight_files())
+        stored = _checkpoint_tensors(source.tf1_prefix) if source.tf1_prefix else _safetensors(source.weight_files())
     except (safetensors.SafetensorError, tf.errors.OpError, RuntimeError) as error:
         raise InputError(f"The weights of {source.name} are damaged: {error}") from None
     return {name: tensor for key, tensor in stored.items() if (name := canonical_name(key))}
@@ -108,20 +126,36 @@ def _map_file(path: str) -> safetensors.safe_open:
         return safetensors.safe_open(os.path.join(folder, "weights"), "numpy")
 
 
-def _tf1_tensors(prefix: str) -> dict[str, StoredTensor]:
+def _checkpoint_tensors(prefix: str) -> dict[str, StoredTensor]:
     reader = tf.train.load_checkpoint(prefix)
+    shapes = {key: tuple(shape) for key, shape in reader.get_variable_to_shape_map().items()}
 
-    def read(key: str) -> np.ndarray:
-        try:
-            value: np.ndarray = reader.get_tensor(key)
-        except (tf.errors.OpError, RuntimeError, IndexError) as error:
-            raise InputError(f"The checkpoint {prefix} is damaged at {key}: {error}") from None
-        return value.T if key.endswith("/kernel") else value
+    def tensor(key: str, shape: tuple[int, ...]) -> StoredTensor:
+        is_kernel = key.removesuffix(garden.SUFFIX).endswith("/kernel")
 
-    return {
-        key: StoredTensor(tuple(shape[::-1] if key.endswith("/kernel") else shape), functools.partial(read, key))
-        for key, shape in reader.get_variable_to_shape_map().items()
-    }
+        def read() -> np.ndarray:
+            try:
+                value: np.ndarray = reader.get_tensor(key).reshape(shape)
+            except (tf.errors.OpError, RuntimeError, IndexError) as error:
+                raise InputError(f"The checkpoint {prefix} is damaged at {key}: {error}") from None
+            return value.T if is_kernel else value
+
+        return StoredTensor(shape[::-1] if is_kernel else shape, read)
+
+    if not any(key.endswith(garden.SUFFIX) for key in shapes):
+        return {key: tensor(key, shape) for key, shape in shapes.items()}
+    if not (names := garden.names_by_key(shapes)):
+        raise InputError(f"{prefix} is an object-based TF2 checkpoint, but not one of a Model Garden BERT.")
+    return {name: tensor(key, garden.without_head_axis(name, shapes[key])) for key, name in names.items()}
+
+
+def _check_tensor(tensors: Mapping[str, StoredTensor], name: str, shape: tuple[int, ...], source: str) -> None:
+    if name not in tensors:
+        raise InputError(f"{source} lacks the encoder tensor {name}.")
+    if tensors[name].shape != shape:
+        raise InputError(
+            f"{source}: {name} has shape {list(tensors[name].shape)}, but the configuration needs {list(shape)}."
+        )
 
 
 def load_slots(slots: Sequence[Slot], tensors: dict[str, StoredTensor], source: str, load_head: bool) -> LoadReport:
@@ -129,18 +163,12 @@ def load_slots(slots: Sequence[Slot], tensors: dict[str, StoredTensor], source: 
     loaded: list[str] = []
     new: list[str] = []
     for slot in slots:
-        missing = [name for name in slot.names if name not in tensors]
-        if missing and slot.role is Role.ENCODER:
-            raise InputError(f"{source} lacks the encoder tensor {missing[0]}.")
-        if missing or (slot.role is Role.HEAD and not load_head):
+        missing = any(name not in tensors for name in slot.names)
+        if (missing and slot.role is not Role.ENCODER) or (slot.role is Role.HEAD and not load_head):
             new += slot.names
             continue
         for name in slot.names:
-            if tensors[name].shape != slot.stored_shape:
-                raise InputError(
-                    f"{source}: {name} has shape {list(tensors[name].shape)}, "
-                    f"but the configuration needs {list(slot.stored_shape)}."
-                )
+            _check_tensor(tensors, name, slot.stored_shape, source)
         # The raw op takes the arrays as they are. `tf.convert_to_tensor` would copy each one first.
         parts = [tf.raw_ops.Identity(input=tensors[name].read()) for name in slot.names]
         value = tf.concat(parts, 0) if len(parts) > 1 else parts[0]

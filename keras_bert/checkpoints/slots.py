@@ -1,12 +1,13 @@
 """Which stored tensors fill which variable. Names are those of Transformers, without the `bert.` prefix."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.layers import dense
 from keras_bert.layers.block import TransformerBlock
@@ -14,6 +15,7 @@ from keras_bert.layers.embeddings import Embeddings
 from keras_bert.layers.normalization import LayerNorm
 
 Parts = Mapping[str, keras.Layer | keras.Variable]  # Layers and variables by their stored names.
+WORDS, SEGMENTS, POSITIONS = (f"embeddings.{kind}_embeddings.weight" for kind in ("word", "token_type", "position"))
 
 
 class Role(enum.Enum):
@@ -71,12 +73,13 @@ def slots_of(parts: Parts, role: Role) -> list[Slot]:
 
 def encoder_slots(embeddings: Embeddings, blocks: Sequence[TransformerBlock], pooler: keras.layers.Dense) -> list[Slot]:
     tables = {
-        "embeddings.word_embeddings.weight": embeddings.words,
-        "embeddings.token_type_embeddings.weight": embeddings.segments,
-        "embeddings.position_embeddings.weight": embeddings.positions,
+        WORDS: embeddings.words,
+        SEGMENTS: embeddings.segments,
+        POSITIONS: embeddings.positions,
         "embeddings.LayerNorm": embeddings.norm,
+        "embeddings_project": embeddings.projection,
     }
-    slots = slots_of(tables, Role.ENCODER)
+    slots = slots_of({name: part for name, part in tables.items() if part is not None}, Role.ENCODER)
     for index, block in enumerate(blocks):
         at = f"encoder.layer.{index}"
         qkv = [f"{at}.attention.self.{part}" for part in ("query", "key", "value")]
@@ -89,6 +92,16 @@ def encoder_slots(embeddings: Embeddings, blocks: Sequence[TransformerBlock], po
         }
         slots += _dense_slots(block.attention.qkv, qkv, Role.ENCODER) + slots_of(layers, Role.ENCODER)
     return slots + slots_of({"pooler.dense": pooler}, Role.POOLER)
+
+
+def sizing_shapes(config: BertConfig) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Stored tensors and their shapes, which between them show each size of a configuration."""
+    yield WORDS, (config.vocab_size, config.embedding_width)
+    yield POSITIONS, (config.max_position_embeddings, config.embedding_width)
+    if config.traits.has_segments:
+        yield SEGMENTS, (config.type_vocab_size, config.embedding_width)
+    for index in range(config.num_hidden_layers):
+        yield f"encoder.layer.{index}.intermediate.dense.weight", (config.intermediate_size, config.hidden_size)
 
 
 def check_complete(slots: Sequence[Slot], weights: Sequence[keras.Variable]) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 import safetensors.numpy
 
 from keras_bert import files, sources
-from keras_bert.checkpoints.slots import Role, Slot
-from keras_bert.errors import OutputExistsError
+from keras_bert.checkpoints.slots import POSITIONS, Role, Slot
+from keras_bert.checkpoints.spellings import Dialect, write_architecture
+from keras_bert.errors import InputError, OutputExistsError
+from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
 
 
@@ -34,22 +36,38 @@ def refuse_existing_model(folder: files.StrPath, how_to_replace: str) -> None:
 
 def refuse_other_vocabulary(folder: files.StrPath, vocabulary: Vocabulary) -> None:
     path = os.path.join(folder, sources.VOCAB)
-    if files.gfile.exists(path) and "".join(files.read_lines(path)).split() != vocabulary.text.split():
+    if files.gfile.exists(path) and "".join(files.read_lines(path)).split() != " ".join(vocabulary.pieces).split():
         raise OutputExistsError(f"The model's vocabulary would replace another one, {path}. Choose another folder.")
+    path, ours = os.path.join(folder, sources.TOKENIZER), saving.to_files(vocabulary).get(sources.TOKENIZER)
+    if files.gfile.exists(path) and "".join(files.read_lines(path)) != ours:
+        raise OutputExistsError(f"The model's tokenizer would replace another one, {path}. Choose another folder.")
+
+
+def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, np.ndarray]:
+    """By the names and in the shapes of the family that `config` names."""
+    dialect, values = Dialect(config), slot_values(slots)
+    values[POSITIONS] = np.pad(values[POSITIONS], [(dialect.family.position_offset, 0), (0, 0)])
+    has_head = any(slot.role is Role.HEAD for slot in slots)
+    stored = {dialect.write(name, slot.role, has_head): values[name] for slot in slots for name in slot.names}
+    if lost := sorted(set(values) ^ set(dialect.read(stored))):
+        raise InputError(f"A name in heads() means something else to this model's family, so {lost[0]} would be lost.")
+    return stored
 
 
 def write_folder(
     folder: files.StrPath, slots: Sequence[Slot], config: dict[str, Any], vocabulary: Vocabulary | None
 ) -> None:
     """Writes each file atomically and the weights last, since a folder counts as a model once it has them."""
-    head = {name for slot in slots if slot.role is Role.HEAD for name in slot.names}
-    prefix = "bert." if head else ""
-    named = {name if name in head else prefix + name: value for name, value in slot_values(slots).items()}
+    family = Dialect(config).family
+    config = config | {"architectures": [write_architecture(name, family) for name in config["architectures"]]}
     with files.atomic_open(os.path.join(folder, sources.WEIGHTS), "wb") as weights:
-        weights.write(safetensors.numpy.save(named, metadata={"format": "pt"}))
+        weights.write(safetensors.numpy.save(stored_tensors(slots, config), metadata={"format": "pt"}))
         files.write_json(os.path.join(folder, sources.CONFIG), config)
         if vocabulary is None:
             return
-        files.write_text(os.path.join(folder, sources.VOCAB), vocabulary.text)
-        settings = {"tokenizer_class": "BertTokenizer", "model_max_length": config["max_position_embeddings"]}
-        files.write_json(os.path.join(folder, sources.TOKENIZER_CONFIG), settings | vocabulary.casing)
+        for name in sources.TOKENIZER_FILES:
+            files.remove(os.path.join(folder, name))
+        for name, text in saving.to_files(
+            vocabulary, config["max_position_embeddings"] - family.position_offset
+        ).items():
+            files.write_text(os.path.join(folder, name), text)

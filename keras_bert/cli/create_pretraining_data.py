@@ -18,6 +18,7 @@ def define(f: flags.Flags) -> None:
     flags.random_seed(f)
     flags.overwrite(f)
     f.text("init_checkpoint", "A model to take the vocabulary and casing from, in place of --vocab_file.")
+    flags.revision(f)
     f.text("output_file", "Files to fill evenly, separated by commas. name@N stands for N shards.", required=True)
     f.text("held_out_file", "Like --output_file, for documents that are kept out of it.")
     f.real("held_out_fraction", "The share of documents for --held_out_file.", 0.01, high=1)
@@ -35,7 +36,7 @@ def define(f: flags.Flags) -> None:
 def run(f: flags.Flags, *pipeline_arguments: str) -> None:
     if f.given("held_out_fraction") and not f.held_out_file:
         raise InputError("--held_out_fraction needs --held_out_file.")
-    if f.init_checkpoint:
+    if f.init_checkpoint or f.revision or (f.vocab_file or "").endswith(".json"):
         vocabulary = f.fill(ModelSpec).vocabulary()
     else:  # Lower-casing is on unless turned off, as in the original.
         vocabulary = f.vocab_file and Vocabulary.load(f.vocab_file, f.do_lower_case is not False, f.strip_accents)

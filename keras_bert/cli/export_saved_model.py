@@ -26,13 +26,14 @@ def define(f: flags.Flags) -> None:
 def run(f: flags.Flags) -> None:
     if pathlib.PurePath(f.export_dir).name.isdecimal():
         logger.warning("--export_dir is the base folder, so the version will be made inside %s.", f.export_dir)
-    cls = model_class(f.init_checkpoint)
+    spec = f.fill(ModelSpec)
+    cls = model_class(spec.source())
     settings = {}
     for flag, name in _SETTING_FLAGS.items():
         if name in cls.setting_names():
             settings[name] = getattr(f, flag)
         elif f.given(flag):
             logger.warning("--%s is ignored: a %s has no such setting.", flag, cls.__name__)
-    model = f.fill(ModelSpec).build(cls, **settings)
+    model = spec.build(cls, **settings)
     path = export_saved_model(model, next_version(f.export_dir), f.max_seq_length, f.dtype, f.max_text_tokens)
     print(f"Exported a {cls.__name__} to {path}.")

@@ -85,12 +85,17 @@ def casing(f: Flags) -> None:
 
 
 def vocabulary(f: Flags) -> None:
-    f.text("vocab_file", "The WordPiece vocabulary, where nothing else supplies it.")
+    f.text("vocab_file", "A vocab.txt or tokenizer.json, where nothing else supplies it.")
     casing(f)
 
 
+def revision(f: Flags) -> None:
+    f.text("revision", "The branch, tag or commit of --init_checkpoint, if that is a Hub name.")
+
+
 def source(f: Flags, required: bool = False) -> None:
-    f.text("init_checkpoint", "A Hub name, a model folder or a TF1 checkpoint.", required=required)
+    f.text("init_checkpoint", "A Hub name, a model folder or a TensorFlow checkpoint.", required=required)
+    revision(f)
     f.text("bert_config_file", "The encoder's shape, where --init_checkpoint does not supply it.")
     vocabulary(f)
 

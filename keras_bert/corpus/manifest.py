@@ -12,9 +12,11 @@ from keras_bert import files
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.corpus.summary import Summary
 from keras_bert.errors import InputError, check_format_version
+from keras_bert.sources import TOKENIZER, TOKENIZER_CONFIG
+from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Adds tokenizer.json. Shards that need only a vocab.txt are still written as version 1.
 MANIFEST, VOCAB, UNFINISHED = ".manifest.json", ".vocab.txt", ".unfinished"
 TRAIN, HELD_OUT = "train", "held_out"
 MAX_SHARDS = 99_999
@@ -125,15 +127,33 @@ def read_manifest(stem: str) -> dict[str, Any] | None:
     return manifest
 
 
+def vocabulary_paths(stem: str) -> list[str]:
+    """Every file that may hold the shards' vocabulary."""
+    return [stem + VOCAB, f"{stem}.{TOKENIZER}", f"{stem}.{TOKENIZER_CONFIG}"]
+
+
 def write_manifest(stem: str, vocabulary: Vocabulary, contents: dict[str, Any]) -> None:
-    files.write_text(stem + VOCAB, vocabulary.text)
+    if vocabulary.is_plain:
+        files.write_text(stem + VOCAB, vocabulary.text)
+    else:
+        for name, text in saving.to_files(vocabulary).items():
+            files.write_text(f"{stem}.{name}", text)
     described = {"size": len(vocabulary), "sha256": vocabulary.digest, **vocabulary.casing}
-    files.write_json(stem + MANIFEST, {"format_version": FORMAT_VERSION, "vocabulary": described, **contents})
+    version = 1 if vocabulary.is_plain else FORMAT_VERSION
+    files.write_json(stem + MANIFEST, {"format_version": version, "vocabulary": described, **contents})
 
 
 def read_vocabulary(stem: str, manifest: dict[str, Any]) -> Vocabulary:
+    def text(name: str) -> str | None:
+        path = f"{stem}.{name}"
+        return "".join(files.read_lines(path)) if files.gfile.exists(path) else None
+
     described = manifest["vocabulary"]
-    vocabulary = Vocabulary.load(stem + VOCAB, described["do_lower_case"], described["strip_accents"])
+    if manifest["format_version"] == 1:
+        path = stem + VOCAB
+        vocabulary = Vocabulary.load(path, described["do_lower_case"], described["strip_accents"])
+    else:
+        path, vocabulary = f"{stem}.{TOKENIZER}", saving.from_files(text, stem)
     if vocabulary.digest != described["sha256"]:
-        raise InputError(f"{stem}{VOCAB} has changed since the shards were made: its digest is not the manifest's.")
+        raise InputError(f"{path} has changed since the shards were made: its digest is not the manifest's.")
     return vocabulary

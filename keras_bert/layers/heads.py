@@ -26,18 +26,22 @@ class MaskedLMHead(keras.layers.Layer):
         super().__init__(**kwargs)
         self.config = config
         self.transform = keras.layers.Dense(
-            config.hidden_size, kernel_initializer=truncated_normal(config), name="transform", dtype=self.dtype_policy
+            config.embedding_width,
+            kernel_initializer=truncated_normal(config),
+            name="transform",
+            dtype=self.dtype_policy,
         )
         self.norm = LayerNorm(config.layer_norm_eps, name="norm", dtype=self.dtype_policy)
 
     def build(self, input_shape: Any = None) -> None:
         self.transform.build((None, self.config.hidden_size))
-        self.norm.build((None, self.config.hidden_size))
+        self.norm.build((None, self.config.embedding_width))
         self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias")
 
     def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, training: bool = False) -> tf.Tensor:
         """[..., hidden] to float32 [..., vocabulary]."""
         *leading, hidden = shape_of(states)
-        x = self.norm(activate(self.config.hidden_act, self.transform(tf.reshape(states, [-1, hidden])), training))
+        activation = self.config.traits.masked_lm_act or self.config.hidden_act
+        x = self.norm(activate(activation, self.transform(tf.reshape(states, [-1, hidden])), training))
         logits = tf.nn.bias_add(tf.matmul(x, word_embeddings, transpose_b=True), self.bias)
         return tf.reshape(tf.cast(logits, tf.float32), [*leading, self.config.vocab_size])

@@ -30,6 +30,7 @@ _PROBLEM_TYPES = {
     MULTI_LABEL: "multi_label_classification",
     REGRESSION: "regression",
 }
+_PAIR_TASKS = ("mnli", "mrpc", "qnli", "qqp", "rte", "sts-b", "stsb", "wnli", "xnli")
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -85,7 +86,7 @@ class BertClassifier(LabelledTask):
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         pooled = self.encoder.pool(inputs, training)
         if pooled.shape.rank == 3:
-            # The maximum keeps what one window found, however many others found nothing. tanh is above -1.
+            # The maximum keeps what one window found, however many others found nothing. Poolers give more than -1.
             is_window = inputs["input_mask"][..., :1] > 0
             pooled = tf.reduce_max(tf.where(is_window, pooled, tf.constant(-1, pooled.dtype)), 1)
         return self.head(self.drop(pooled, training))
@@ -151,7 +152,7 @@ class BertClassifier(LabelledTask):
     def _windows(self, texts: Texts) -> windows.Windows:
         tokenizer, length = self.require_tokenizer(), self.max_seq_length
         lead_limit = length // 4 if len(texts) == 2 else 0
-        room = length - 1 - len(texts) - lead_limit
+        room = length - tokenizer.vocabulary.markers.positions(len(texts)) - lead_limit
         stride = max(room * 3 // 4, 1)
         max_tokens = room + (self.max_windows - 1) * stride
         *lead, text = (Segment.of(tokenizer.call(tokenizer.shorten(part, max_tokens))) for part in texts)
@@ -180,7 +181,17 @@ class BertClassifier(LabelledTask):
         if given.get("multi_label", multi_label) != multi_label:
             return None
         settings = super().adopt_head(stored, given)
+        if settings and not stored.is_ours:
+            settings = {"text_pairs": _reads_pairs(stored), **cls.published_length(stored), **settings}
         return settings and settings | {"multi_label": multi_label}
+
+
+def _reads_pairs(stored: StoredModel) -> bool:
+    """Transformers does not record it. But a cross-encoder says what it is, and so does a model for entailment."""
+    config = stored.config
+    labels = {str(name).lower() for name in (config.get("id2label") or {}).values()}
+    is_cross_encoder = "sbert_ce_default_activation_function" in config or "sentence_transformers" in config
+    return is_cross_encoder or "entailment" in labels or str(config.get("finetuning_task")).lower() in _PAIR_TASKS
 
 
 def _kind(num_labels: int, multi_label: bool) -> str:

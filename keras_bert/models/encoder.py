@@ -74,7 +74,11 @@ class BertEncoder(Pretrained):
         embeddings = Embeddings(config, name="embeddings", dtype=policy)
         blocks = [TransformerBlock(config, name=f"block_{i}", dtype=policy) for i in range(config.num_hidden_layers)]
         pooler = dense.Dense(
-            config.hidden_size, "tanh", kernel_initializer=truncated_normal(config), name="pooler", dtype=policy
+            config.hidden_size,
+            config.traits.pooler_act,
+            kernel_initializer=truncated_normal(config),
+            name="pooler",
+            dtype=policy,
         )
         return embeddings, blocks, pooler
 

@@ -6,7 +6,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Claim, Pretrained, surest_class
 
 
-def model_class(source: files.StrPath) -> type[Pretrained]:
+def model_class(source: files.StrPath | sources.Source) -> type[Pretrained]:
     """The class whose head the source has. A user's own task is found once the module that defines it is imported."""
     found = sources.resolve(source)
     if not found.tf1_prefix:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.checkpoints.slots import Parts
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
@@ -16,6 +17,7 @@ from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import records
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.encoding import Texts
+from keras_bert.models.pretrained import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.tasks.label_space import CLASSES, LabelSpace
@@ -94,6 +96,10 @@ class BertMultipleChoice(BertTask):
         if not with_probabilities:
             return list(best)
         return [(index, float(row[index])) for index, row in zip(best, results["probabilities"].numpy(), strict=True)]
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
+        return cls.published_length(stored) | (super().adopt_head(stored, given) or {})
 
     # Feeding.
 

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow as tf
 from keras_bert import files, sources
 from keras_bert.checkpoints import reading, writing
 from keras_bert.checkpoints.reading import StoredModel
-from keras_bert.checkpoints.slots import Slot, check_complete
+from keras_bert.checkpoints.slots import WORDS, Slot, check_complete
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.layers import dense, initializers
@@ -41,6 +41,7 @@ class Pretrained(PrebuiltModel):
 
     ARCHITECTURE: ClassVar[str] = ""  # The name that a model folder knows this kind of model by.
     OTHER_TENSOR_NAMES: ClassVar[Mapping[str, str | None]] = {}  # Other programs' names for the head's tensors.
+    WORD_TENSORS: ClassVar[tuple[str, ...]] = ()  # The head's tensors that have a row for each token.
     config: BertConfig
     tokenizer: BertTokenizer | None
     load_report: reading.LoadReport | None = None
@@ -93,6 +94,7 @@ class Pretrained(PrebuiltModel):
         tokenizer: BertTokenizer | None = None,
         do_lower_case: bool | None = None,
         strip_accents: bool | None = None,
+        revision: str | None = None,
         **kwargs: Any,
     ) -> Self:
         """Loads a Hub name, a model folder or a TF1 checkpoint, with its head if that fits this class.
@@ -103,14 +105,16 @@ class Pretrained(PrebuiltModel):
             source: Where the model is.
             config: For a TF1 checkpoint with no `bert_config.json` beside it.
             tokenizer: In place of the source's own.
-            do_lower_case: For a source that records no casing.
+            do_lower_case: For a source that records no casing, or one that its vocabulary contradicts.
             strip_accents: Likewise.
+            revision: A branch, tag or commit of a Hub model.
             **kwargs: Arguments of the constructor, or fields of `BertConfig` such as `hidden_dropout_prob`.
         """
-        source = sources.resolve(source)
+        source = sources.resolve(source, revision)
         fields = [field.name for field in dataclasses.fields(BertConfig) if field.name in kwargs]
         config = (config or source.config()).replace(**{name: kwargs.pop(name) for name in fields})
         stored = StoredModel.open(source)
+        stored.check_size(config)
         if tokenizer is None and (vocabulary := Vocabulary.from_source(source, do_lower_case, strip_accents)):
             tokenizer = BertTokenizer(vocabulary)
 
@@ -119,7 +123,8 @@ class Pretrained(PrebuiltModel):
         head = cls.adopt_head(stored, kwargs) if same_kind else None
         with initializers.loading():
             model = cls(config, tokenizer=tokenizer, **{**(head or {}), **kwargs})
-        report = model.load_report = reading.load_slots(model.slots(), stored.tensors, source.name, head is not None)
+        report = reading.load_slots(model.slots(), stored.tensors, source.name, head is not None)
+        model.load_report = dataclasses.replace(report, commit=source.commit)
         logger.log(logging.WARNING if report.new or report.unused else logging.INFO, "%s", report)
         return model
 
@@ -157,6 +162,24 @@ class Pretrained(PrebuiltModel):
             tensors = {name: reading.StoredTensor(value.shape, value.copy) for name, value in weights.items()}
             reading.load_slots(model.slots(), tensors, "The copy", load_head=True)
         return model
+
+    def with_tokens(self, tokens: Sequence[str], special: bool = False, single_word: bool = False) -> Self:
+        """An uncompiled copy whose tokenizer keeps each of `tokens` whole. See `BertTokenizer.with_tokens`.
+
+        A new token's embedding starts as the mean of the pieces that it used to be split into.
+        """
+        old = self.require_tokenizer()
+        new = old.with_tokens(tokens, special, single_word)
+        spaced = [" " + token for token in new.vocabulary.tokens[old.vocab_size :]]
+        return self.with_vocabulary(new, [ids or [old.vocabulary.unk_id] for ids in old(spaced).to_list()])
+
+    def with_vocabulary(self, tokenizer: BertTokenizer, pieces: Sequence[Sequence[int]]) -> Self:
+        """A copy for a tokenizer that has more tokens at its end. Each starts as the mean of its `pieces`."""
+        weights, first = writing.slot_values(self.every_slot()), self.require_tokenizer().vocab_size
+        for name in (WORDS, *self.WORD_TENSORS):
+            means = [weights[name][list(ids)].mean(0, keepdims=True) for ids in pieces]
+            weights[name] = np.concatenate([weights[name][:first], *means, weights[name][first + len(means) :]])
+        return self.copy(self.config.replace(vocab_size=len(weights[WORDS])), weights, tokenizer=tokenizer)
 
     def quantize(self, *args: Any, **kwargs: Any) -> NoReturn:
         dense.refuse_quantizing()

@@ -16,7 +16,7 @@ from keras_bert.layers.heads import MaskedLMHead
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import ids
 from keras_bert.models.feeding.encoding import Texts
-from keras_bert.models.pretrained import Claim
+from keras_bert.models.pretrained import Claim, Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature, vector_signatures
 from keras_bert.models.task import BertTask
 from keras_bert.tasks.label_space import CLASSES
@@ -49,7 +49,7 @@ class BertPretrainer(BertTask):
     Args:
         config: A `BertConfig` or a `BertEncoder`.
         tokenizer: Kept with the model, and needed to export it.
-        next_sentence: Whether to have the next-sentence task. A causal model never does.
+        next_sentence: Whether to have the next-sentence task. A causal model never does, nor BERT's relatives.
         **kwargs: `max_seq_length`, `recompute`, `dtype`.
     """
 
@@ -58,6 +58,7 @@ class BertPretrainer(BertTask):
         "cls.predictions.decoder.bias": "cls.predictions.bias",
         "cls.predictions.decoder.weight": None,  # It is the word embedding table.
     }
+    WORD_TENSORS = ("cls.predictions.bias",)
     DEFAULT_LENGTH = 512
     LEARNING_RATE = 1e-4
 
@@ -69,7 +70,7 @@ class BertPretrainer(BertTask):
         **kwargs: Any,
     ) -> None:
         super().__init__(config, tokenizer, **kwargs)
-        self.next_sentence = next_sentence and not self.config.causal
+        self.next_sentence = next_sentence and self.config.traits.has_next_sentence and not self.config.causal
         self.masked_lm = MaskedLMHead(self.config, name="masked_lm", dtype=self.dtype_policy)
         self.masked_lm.build(None)
         if self.next_sentence:
@@ -111,7 +112,10 @@ class BertPretrainer(BertTask):
         return length, max_seq_length or min(length, 128)
 
     def fill_mask(self, texts: str | Sequence[str], top_k: int = TOP_WORDS) -> Any:
-        """For each [MASK] of a text, or of each text, the `top_k` likeliest tokens as (token, probability)."""
+        """For each [MASK] of a text, or of each text, the `top_k` likeliest tokens as (token, probability).
+
+        RoBERTa and XLM-R write it as <mask>.
+        """
         if not 1 <= top_k <= self.require_tokenizer().vocab_size:
             raise InputError(f"top_k must be from 1 to the size of the vocabulary, but is {top_k}.")
         results = []
@@ -123,8 +127,9 @@ class BertPretrainer(BertTask):
                 results.append([list(zip(*mask, strict=True)) for mask in masks])
         if [] in results:
             logger.warning(
-                "Text %d has no [MASK], written in capitals, within its first %d tokens.",
+                "Text %d has no %s, written just so, within its first %d tokens.",
                 results.index([]),
+                self.require_tokenizer().vocabulary.markers.mask,
                 self.max_seq_length,
             )
         return results[0] if isinstance(texts, str) else results
@@ -145,7 +150,7 @@ class BertPretrainer(BertTask):
         def by_text(values: tf.Tensor) -> tf.Tensor:
             return tf.RaggedTensor.from_row_lengths(values, counts, validate=False).to_tensor()
 
-        tokens = tokenizer.ids_to_tokens(best)
+        tokens = tokenizer.ids_to_words(best)
         return {"tokens": by_text(tokens), "probabilities": by_text(probabilities), "num_masks": counts}
 
     # Feeding. A record holds its own labels.
@@ -176,6 +181,15 @@ class BertPretrainer(BertTask):
     def hub_config(self) -> dict[str, Any]:
         without_next_sentence = "BertLMHeadModel" if self.config.causal else "BertForMaskedLM"
         return super().hub_config() | ({} if self.next_sentence else {"architectures": [without_next_sentence]})
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
+        if stored.config.get("tie_word_embeddings") is False:
+            raise InputError(
+                f"{stored.name} has tie_word_embeddings=false, but our masked-LM decoder is the word table. "
+                "The encoder and the other tasks can still start from it."
+            )
+        return super().adopt_head(stored, given)
 
     @classmethod
     def claim(cls, stored: StoredModel) -> Claim:

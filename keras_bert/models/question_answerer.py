@@ -11,6 +11,7 @@ from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.checkpoints.slots import Parts
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
+from keras_bert.families import BERT_MARKERS
 from keras_bert.layers.layout import MASKED
 from keras_bert.models import windowed
 from keras_bert.models.encoder import BertEncoder
@@ -21,10 +22,10 @@ from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.tasks import spans
 from keras_bert.text import windows
+from keras_bert.text.codepoints import Tokens
 from keras_bert.text.packing import Inputs, Segment
 from keras_bert.text.preprocessor import to_segments
 from keras_bert.text.strings import to_python
-from keras_bert.text.wordpiece import Tokens
 from keras_bert.training.objectives import Objective, cross_entropy
 
 _ANSWER_FIELDS = ("answer", "score", "start", "end")
@@ -69,7 +70,8 @@ class BertQuestionAnswerer(BertTask):
         super().__init__(config, **kwargs)
         self.doc_stride = windowed.stride_for(self.max_seq_length, doc_stride)
         self.max_query_length = min(64, self.max_seq_length // 2 - 1) if max_query_length is None else max_query_length
-        if self.max_query_length + 3 >= self.max_seq_length:
+        markers = self.tokenizer.vocabulary.markers if self.tokenizer else BERT_MARKERS
+        if self.max_query_length + markers.positions(2) >= self.max_seq_length:
             raise InputError(
                 f"max_query_length ({self.max_query_length}) leaves no room for the context "
                 f"in max_seq_length ({self.max_seq_length})."

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from keras_bert.checkpoints.slots import POSITIONS
 from keras_bert.checkpoints.writing import slot_values
 from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
@@ -24,20 +25,18 @@ def with_positions(model: M, count: int) -> M:
         raise InputError(
             f"max_position_embeddings can only grow, and is {model.config.max_position_embeddings} already."
         )
-    weights, name = slot_values(model.every_slot()), "embeddings.position_embeddings.weight"
-    weights[name] = weights[name][np.arange(count) % len(weights[name])]
+    weights = slot_values(model.every_slot())
+    weights[POSITIONS] = weights[POSITIONS][np.arange(count) % len(weights[POSITIONS])]
     return model.copy(model.config.replace(max_position_embeddings=count), weights)
 
 
 def with_words(model: M, pieces: Mapping[str, Sequence[int]]) -> M:
     """Adds words to the end of the vocabulary. Each starts as the mean of the pieces that it used to be split into."""
-    assert model.tokenizer is not None
-    old, weights = model.tokenizer.vocabulary, slot_values(model.every_slot())
-    for name in {"embeddings.word_embeddings.weight", "cls.predictions.bias"} & set(weights):
-        means = [weights[name][list(ids)].mean(0, keepdims=True) for ids in pieces.values()]
-        weights[name] = np.concatenate([weights[name][: len(old)], *means])
+    old = model.require_tokenizer().vocabulary
+    if old.model is not None or old.num_appended:
+        raise InputError("Words can be learned only for WordPiece with no added tokens. Add these with with_tokens().")
     tokenizer = BertTokenizer(dataclasses.replace(old, tokens=(*old.tokens, *pieces)))
-    return model.copy(model.config.replace(vocab_size=tokenizer.vocab_size), weights, tokenizer=tokenizer)
+    return model.with_vocabulary(tokenizer, list(pieces.values()))
 
 
 def with_blocks(model: M, blocks: Sequence[int]) -> M:

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from keras_bert.checkpoints.reading import StoredModel
-from keras_bert.checkpoints.slots import Parts, Role, Slot, slots_of
+from keras_bert.checkpoints.slots import POSITIONS, Parts, Role, Slot, slots_of
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.layers import heads
@@ -151,8 +151,8 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
         return heads.output_layer(self.config, units, name)
 
     def drop(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
-        """Dropout at the encoder's rate, from a seed that a run's snapshots keep."""
-        return dropout(vectors, self.config.hidden_dropout_prob, self.encoder.next_seed(training))
+        """Dropout at the configuration's rate for heads, from a seed that a run's snapshots keep."""
+        return dropout(vectors, self.config.head_dropout, self.encoder.next_seed(training))
 
     def serve_ids(self, inputs: Inputs) -> Outputs:
         return self.finish(self(inputs, training=False))
@@ -218,6 +218,14 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
         if unknown := [name for name in stored.settings if name not in cls.setting_names()]:
             raise InputError(f"{stored.name} stores the setting {unknown[0]}, which {cls.__name__} does not take.")
         return stored.settings
+
+    @classmethod
+    def published_length(cls, stored: StoredModel) -> Settings:
+        """For a task that cuts text off: a head that Transformers saved reads as far as it does there."""
+        if stored.is_ours or not stored.config:
+            return {}
+        positions = stored.tensors[POSITIONS].shape[0]
+        return {"max_seq_length": min(stored.max_length or positions, positions)}
 
     @classmethod
     def upgrade_settings(cls, settings: Settings, version: int) -> Settings:

@@ -95,6 +95,7 @@ def train(
         **data.identity(),
         "model": model.ARCHITECTURE,
         "init_checkpoint": workspace.flags.get("init_checkpoint"),
+        "revision": workspace.flags.get("revision"),
         "vocabulary": model.tokenizer and str(model.tokenizer.vocabulary),
         "dtype": model.dtype_policy.name,
         "random_seed": seed,
@@ -102,6 +103,7 @@ def train(
         "num_warmup_steps": num_warmup_steps,
     }
     record = run_record.continue_from(workspace.output_dir, identity, workspace.flags, extendable)
+    record.setdefault("commit", model.load_report and model.load_report.commit)
     if record["finished"]:
         logger.info("The run in %s is already finished.", workspace.output_dir)
         return

@@ -25,6 +25,15 @@ class ModelSpec:
     vocab_file: str | None = None
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.revision and not self.init_checkpoint:
+            raise InputError("--revision needs a Hub name as --init_checkpoint.")
+
+    def source(self) -> sources.Source:
+        assert self.init_checkpoint
+        return sources.resolve(self.init_checkpoint, self.revision)
 
     def vocabulary(self, recorded: Vocabulary | None = None, owner: str = "") -> Vocabulary | None:
         """The vocabulary that `owner` has `recorded`, the source's, or the one in `vocab_file`."""
@@ -35,7 +44,7 @@ class ModelSpec:
         )
         found = {owner: recorded}
         if self.init_checkpoint:
-            source = sources.resolve(self.init_checkpoint)
+            source = self.source()
             found[source.name] = Vocabulary.from_source(source, **casing)
             casing = known.casing if (known := found[source.name]) else casing
         if self.vocab_file:
@@ -58,7 +67,7 @@ class ModelSpec:
             size = {"vocab_size": len(vocabulary)} if vocabulary else {}
             return given or BertConfig.preset(self.model_size or "", **size)
 
-        source = sources.resolve(self.init_checkpoint)
+        source = self.source()
         if given and source.tf1_prefix and not source.find(sources.TF1_CONFIG):
             return given
         stored = source.config()
@@ -78,7 +87,7 @@ class ModelSpec:
         config = config.replace(causal=True) if causal else config
         settings = {name: value for name, value in settings.items() if value is not None}
         if self.init_checkpoint:
-            return cls.from_pretrained(self.init_checkpoint, config=config, tokenizer=tokenizer, **settings)
+            return cls.from_pretrained(self.source(), config=config, tokenizer=tokenizer, **settings)
         return cls(config, tokenizer=tokenizer, **settings)
 
 

@@ -34,11 +34,12 @@ def continue_from(output_dir: str, identity: dict[str, Any], flags: dict[str, An
     A finished run that is `extendable` may be given more steps. Records of another length then begin a new phase.
     """
     identity = json.loads(json.dumps(identity))
-    record = {"format_version": FORMAT_VERSION, "finished": False, "phase_start": 0}
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "finished": False, "phase_start": 0}
     if earlier := read(output_dir):
         before = _ADDED_LATER | earlier["identity"]
         changed = [name for name in before if identity.get(name) != before[name]]
         record |= {"finished": earlier["finished"] and not changed, "phase_start": earlier["phase_start"]}
+        record["commit"] = earlier.get("commit")  # Of the Hub model that the run began from.
         if extendable and earlier["finished"] and identity["num_train_steps"] > before["num_train_steps"]:
             changed.remove("num_train_steps")
             if "max_seq_length" in changed:

@@ -63,7 +63,7 @@ class Workspace:
         logger.info("Using the trained model in %s%s.", self.output_dir, overridden)
         if record and not record["finished"]:
             logger.warning("The run in %s is unfinished.", self.output_dir)
-        return dataclasses.replace(spec, init_checkpoint=self.output_dir)
+        return dataclasses.replace(spec, init_checkpoint=self.output_dir, revision=None)
 
     @contextlib.contextmanager
     def scope(self, training: bool) -> Iterator[str]:

@@ -6,10 +6,9 @@ from typing import Any
 import tensorflow as tf
 
 from keras_bert.models.encoder import BertEncoder
-from keras_bert.text import packing
+from keras_bert.text import codepoints, packing
 from keras_bert.text.preprocessor import pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.text.vocabulary import CLS, MASK, PAD, SEP
 
 _TEXTS = tf.TensorSpec([None], tf.string)
 
@@ -34,25 +33,31 @@ def encoder_module(encoder: BertEncoder) -> tf.Module:
 
 
 def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> tf.Module:
-    vocabulary = tokenizer.vocabulary
+    vocabulary, markers = tokenizer.vocabulary, tokenizer.vocabulary.markers
 
     def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
         """[batch, words, tokens]."""
         ids = tokenizer.call(texts)
-        firsts = tf.where(~tf.gather(tokenizer.wordpiece().continues_word, ids.values))[:, 0]
+        opens_row = codepoints.marks(tf.cast(ids.row_splits, tf.int32), tf.size(ids.values) + 1)[:-1]
+        firsts = tf.where(opens_row | ~tf.gather(tokenizer.splitter().continues_word, ids.values))[:, 0]
         words = tf.RaggedTensor.from_row_starts(ids.values, firsts, validate=False)
         return tf.RaggedTensor.from_row_splits(
             words, tf.searchsorted(firsts, ids.row_splits, out_type=tf.int64), validate=False
         )
 
     def special_tokens() -> dict[str, tf.Tensor]:
-        names = {"start_of_sequence_id": CLS, "end_of_segment_id": SEP, "padding_id": PAD, "mask_id": MASK}
+        names = {
+            "start_of_sequence_id": markers.cls,
+            "end_of_segment_id": markers.sep,
+            "padding_id": markers.pad,
+            "mask_id": markers.mask,
+        }
         ids = {name: vocabulary.ids[token] for name, token in names.items() if token in vocabulary.ids}
         return {name: tf.constant(value) for name, value in (ids | {"vocab_size": len(vocabulary)}).items()}
 
     def pack_inputs(segments: list[tf.RaggedTensor], seq_length: Any = seq_length) -> packing.Inputs:
         flat = [packing.Segment.of(segment.merge_dims(1, -1)) for segment in segments]
-        return packing.pack(packing.trim(flat, seq_length), vocabulary, seq_length)
+        return packing.pack(packing.trim(flat, seq_length, markers), vocabulary, seq_length)
 
     module = _callable_module(lambda texts: pack_texts(tokenizer, (texts,), seq_length, pad_to_longest=False), _TEXTS)
     module.tokenize = _callable_module(tokenize, _TEXTS)

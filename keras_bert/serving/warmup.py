@@ -9,10 +9,11 @@ import tensorflow as tf
 from keras_bert import files
 from keras_bert.text.preprocessor import pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
+from keras_bert.text.vocabulary import MASK
 
 WARMUP_FILE = os.path.join("assets.extra", "tf_serving_warmup_requests")
 # Short and long, ASCII and not, so that every branch of the graph runs.
-_TEXTS = ["A short [MASK].", "Zoë left Málaga for 東京 in May, and wrote a long letter home about the journey."]
+_TEXTS = ["A short {mask}.", "Zoë left Málaga for 東京 in May, and wrote a long letter home about the journey."]
 
 Request = dict[str, tf.Tensor]
 
@@ -21,7 +22,8 @@ def sample_request(
     specs: Sequence[tf.TensorSpec], tokenizer: BertTokenizer | None = None, max_length: int = 0
 ) -> Request:
     """Texts for each input of strings, their ids for the encoder's inputs, and ones for any other."""
-    texts = tf.constant(_TEXTS)
+    mask = tokenizer.vocabulary.markers.mask if tokenizer else MASK
+    texts = tf.constant([text.format(mask=mask) for text in _TEXTS])
     ids = pack_texts(tokenizer, (texts,), max_length, pad_to_longest=True) if tokenizer else {}
 
     def column(spec: tf.TensorSpec) -> tf.Tensor:

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from keras_bert.text.codepoints import Tokens
 from keras_bert.text.strings import cut_characters
 from keras_bert.text.windows import Windows
-from keras_bert.text.wordpiece import Tokens
 
 IMPOSSIBLE = -1e9
 

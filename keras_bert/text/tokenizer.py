@@ -53,7 +53,6 @@ class BertTokenizer(keras.layers.Layer):
         self.keep_special_tokens = keep_special_tokens
         # A function rather than a cached property, which Keras would evaluate whenever it looks for weights.
         self.splitter = functools.cache(functools.partial(_splitter, self.vocabulary))
-        self.wordpiece = self.splitter  # Its earlier name.
         self._traced_ids = functools.cache(self._trace_ids)
         self.built = True
 

@@ -237,7 +237,9 @@ def _with_settings(pipeline: Pipeline, settings: Json, config: Json) -> Pipeline
 def _named_markers(pipeline: Pipeline, settings: Json, kind: str) -> Markers:
     usual = ROBERTA_MARKERS if pipeline.model else BERT_MARKERS
     keys = ["pad", "unk", *(("bos", "eos") if kind == "XLMRobertaTokenizer" else ("cls", "sep")), "mask"]
-    names = [_special(settings.get(f"{key}_token") or token).content for key, token in zip(keys, usual.tokens, strict=True)]
+    names = [
+        _special(settings.get(f"{key}_token") or token).content for key, token in zip(keys, usual.tokens, strict=True)
+    ]
     pad, unk, cls, sep, mask = names
     return usual._replace(pad=pad, unk=pipeline.unk or unk, cls=cls, sep=sep, mask=mask)
 

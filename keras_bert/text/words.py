@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import regex
 import tensorflow as tf
-import tensorflow_text as tf_text
 
 from keras_bert.text.codepoints import after, before
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import Vocabulary
 
+_CUT = "\x01"
 _LETTER = r"[^\pZ\pP\pS\p{Cc}\p{Han}]"
 _WORD = rf"{_LETTER}+(?:[-.]{_LETTER}+)*|[^\pZ\p{{Cc}}]"
 
@@ -56,10 +56,10 @@ def _split_first(
     tokenizer: BertTokenizer, texts: tf.Tensor, max_tokens: int | None
 ) -> tuple[Words, tf.RaggedTensor, tf.RaggedTensor]:
     """Unigram and BPE give "Paris," other tokens than "Paris ,", and a tagger has learned from split words."""
-    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    texts = tf.strings.regex_replace(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), _CUT, " ")
     pattern = _word_pattern(tokenizer.vocabulary)
-    # The op keeps what lies between the matches as well, so the pieces' lengths add up to the offsets.
-    pieces = tf_text.regex_split(texts, pattern, pattern)
+    # What lies between the words is kept as well, so the pieces' lengths add up to the offsets.
+    pieces = tf.strings.split(tf.strings.regex_replace(texts, pattern, rf"{_CUT}\0{_CUT}"), _CUT)
     lengths = tf.strings.length(pieces, unit="UTF8_CHAR")
     total = tf.pad(tf.cumsum(lengths.values), [[1, 0]])
     ends = lengths.with_values(total[1:] - tf.gather(total, tf.gather(pieces.row_splits, pieces.value_rowids())))

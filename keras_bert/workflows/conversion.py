@@ -24,8 +24,7 @@ def convert_checkpoint(
     """Writes the model with its head. With a `corpus`, up to `num_new_words` of its frequent words are added."""
     if not overwrite:
         refuse_existing_model(output_dir, "--overwrite")
-    assert spec.init_checkpoint
-    model = spec.build(model_class(spec.init_checkpoint))
+    model = spec.build(model_class(spec.source()))
     if max_position_embeddings:
         model = resizing.with_positions(model, max_position_embeddings)
     if corpus:

@@ -110,7 +110,7 @@ def _check_names(training: list[OutputName], names: list[OutputName], parts: lis
 
 
 def _files_of(name: OutputName) -> list[str]:
-    return [*name.shards, name.stem + manifest.MANIFEST, name.stem + manifest.VOCAB]
+    return [*name.shards, name.stem + manifest.MANIFEST, *manifest.vocabulary_paths(name.stem)]
 
 
 def _fingerprint(job: Job, parts: list[Part], outputs: dict[str, list[OutputName]], fraction: float | None) -> str:

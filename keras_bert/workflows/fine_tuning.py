@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import tensorflow as tf
 
-from keras_bert import files, sources
+from keras_bert import files
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.errors import InputError
 from keras_bert.models.feeding import columns
@@ -106,7 +106,7 @@ class FineTuning:
 
     def load(self, cls: type[M], training: bool, **settings: Any) -> M:
         spec = self.workspace.starting_point(self.spec, training)
-        if not training and not (spec.init_checkpoint and model_class(spec.init_checkpoint) is cls):
+        if not training and not (spec.init_checkpoint and model_class(spec.source()) is cls):
             raise InputError(
                 f"Neither --output_dir nor --init_checkpoint has a trained {cls.__name__}. Pass --do_train."
             )
@@ -120,9 +120,7 @@ class FineTuning:
         """A file's labels have no order of their own, so a head that has the same ones keeps its order and spelling."""
         if recorded := self.workspace.recorded("label_names"):
             known = LabelSpace(recorded)
-        elif spec.init_checkpoint and cls.is_stored_in(
-            stored := StoredModel.open(sources.resolve(spec.init_checkpoint))
-        ):
+        elif spec.init_checkpoint and cls.is_stored_in(stored := StoredModel.open(spec.source())):
             known = cls.stored_labels(stored.renamed(cls.OTHER_TENSOR_NAMES))
         else:
             known = found

@@ -102,7 +102,8 @@ def quickstart(
     model = BertPretrainer.from_pretrained(training.output_dir)
     export_dir = export_saved_model(model, next_version(workspace.path("serving")))
     exported: Any = tf.saved_model.load(export_dir)
-    texts = list(itertools.islice(_masked_sentences(corpus), 3)) or ["the [MASK] ."]
+    mask = vocabulary.markers.mask
+    texts = list(itertools.islice(_masked_sentences(corpus, mask), 3)) or [f"the {mask} ."]
     guesses = to_python(exported.signatures["fill_mask"](text=tf.constant(texts))["tokens"])
     firsts = {text: masks[0] for text, masks in zip(texts, guesses, strict=True) if masks}
     return QuickstartResult(before["masked_lm_loss"], after["masked_lm_loss"], training.output_dir, export_dir, firsts)
@@ -124,10 +125,10 @@ def _python_reference(path: str) -> Corpus:
     return Corpus(path)
 
 
-def _masked_sentences(corpus: Corpus) -> Iterator[str]:
+def _masked_sentences(corpus: Corpus, mask: str) -> Iterator[str]:
     """Short sentences from the start of the corpus, with the middle word hidden."""
     for line in filter(None, itertools.islice(corpus.read(corpus.parts()[0]), 1000)):
         for sentence in split_sentences(line):
             words = sentence.split()
             if 6 <= len(words) <= 12 and re.fullmatch(r"[\w ,]+\.", sentence):
-                yield " ".join([*words[: len(words) // 2], "[MASK]", *words[len(words) // 2 + 1 :]])
+                yield " ".join([*words[: len(words) // 2], mask, *words[len(words) // 2 + 1 :]])

@@ -1,6 +1,5 @@
 """Unigram, byte-level BPE and added tokens, against the `tokenizers` library."""
 
-import functools
 import json
 import random
 import subprocess
@@ -38,11 +37,6 @@ def published(request):
     judge.no_truncation()
     judge.no_padding()
     return kb.BertTokenizer.from_pretrained(name, keep_special_tokens=True), judge
-
-
-@pytest.fixture(scope="module")
-def small(tmp_path_factory):
-    return functools.cache(lambda kind: relatives.ours(tmp_path_factory.mktemp(kind), relatives.oracle(kind)))
 
 
 def udhr():
@@ -107,15 +101,15 @@ def test_real_text_has_the_ids_of_transformers(name):
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_text_cannot_forge_a_marker_unless_asked(small, kind):
-    tokenizer, texts = small(kind), ["the <mask> sat</s>"]
+def test_text_cannot_forge_a_marker_unless_asked(kind):
+    tokenizer, texts = relatives.tokenizer(kind), ["the <mask> sat</s>"]
     assert not {2, 4} & set(tokenizer(texts).values.numpy())
     assert tokenizer.keeping_special_tokens()(texts).to_list() == relatives.ids_of(relatives.oracle(kind), texts)
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_empty_and_invalid_input(small, kind):
-    tokenizer = small(kind)
+def test_empty_and_invalid_input(kind):
+    tokenizer = relatives.tokenizer(kind)
     assert tokenizer([]).to_list() == []
     assert tokenizer([b"the \xff cat", b""]).to_list() == relatives.ids_of(
         relatives.oracle(kind), ["the \ufffd cat", ""]
@@ -163,27 +157,27 @@ def test_users_add_tokens(tokenizer):
             tokenizer.with_tokens(wrong)
 
 
-def test_pairs_are_framed_and_padded_as_roberta_does(small):
+def test_pairs_are_framed_and_padded_as_roberta_does():
     judge, pairs = relatives.oracle("bpe"), (["the cat", "a dog sat on the mat in paris today"], ["sat", "who"])
     judge.enable_truncation(12)
     judge.enable_padding(pad_id=1, length=12)
     expected = judge.encode_batch(list(zip(*pairs, strict=True)))
-    inputs = kb.BertPreprocessor(small("bpe"), 12)(pairs)
+    inputs = kb.BertPreprocessor(relatives.tokenizer("bpe"), 12)(pairs)
     assert to_python(inputs["input_word_ids"]) == [row.ids for row in expected]
     assert to_python(inputs["input_mask"]) == [row.attention_mask for row in expected]
     assert not inputs["input_type_ids"].numpy().any()
 
 
-def test_windows_leave_room_for_both_separators(small):
+def test_windows_leave_room_for_both_separators():
     text, prefix = (packing.Segment.of(tf.ragged.constant([ids])) for ids in ([20, 21, 22, 23], [10]))
-    slid = windows.slide(text, small("bpe").vocabulary, 8, 2, prefix)
+    slid = windows.slide(text, relatives.tokenizer("bpe").vocabulary, 8, 2, prefix)
     assert to_python(slid.inputs["input_word_ids"]) == [[0, 10, 2, 2, 20, 21, 22, 2], [0, 10, 2, 2, 22, 23, 2, 1]]
     assert to_python(slid.tokens) == [[-1, -1, -1, -1, 0, 1, 2, -1], [-1, -1, -1, -1, 2, 3, -1, -1]]
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_a_taggers_words_are_tokenized_alike_in_text_and_in_lists(small, kind):
-    tokenizer = small(kind).with_tokens(["C++"])
+def test_a_taggers_words_are_tokenized_alike_in_text_and_in_lists(kind):
+    tokenizer = relatives.tokenizer(kind).with_tokens(["C++"])
     texts = ["", "Ada (Köln),\n co-op 2.5 東京 C++."]
     expected = ["Ada", "(", "Köln", ")", ",", "co-op", "2.5", "東", "京", "C++", "."]
     split, starts, ends = words.from_texts(tokenizer, tf.constant(texts))
@@ -197,8 +191,8 @@ def test_a_taggers_words_are_tokenized_alike_in_text_and_in_lists(small, kind):
 
 
 @pytest.mark.parametrize("kind", ["bpe", "unigram"])
-def test_whole_words_are_masked_and_special_tokens_never(small, kind):
-    tokenizer = small(kind).with_tokens(["[E1]"], special=True)
+def test_whole_words_are_masked_and_special_tokens_never(kind):
+    tokenizer = relatives.tokenizer(kind).with_tokens(["[E1]"], special=True)
     inputs = kb.BertPreprocessor(tokenizer, 24)(["[E1] lodnon rievr"] * 50)
     first, second = tokenizer([" lodnon", " rievr"]).to_list()
     rule = kb.MaskingRule(0.5, do_whole_word_mask=True)
@@ -208,9 +202,9 @@ def test_whole_words_are_masked_and_special_tokens_never(small, kind):
     assert set(map(tuple, chosen)) == {tuple(first), tuple(second)}
 
 
-def test_a_keras_file_keeps_the_tokenizer(small, tmp_path):
+def test_a_keras_file_keeps_the_tokenizer(tmp_path):
     texts = keras.Input((), dtype="string")
-    model = keras.Model(texts, kb.BertPreprocessor(small("unigram"), 16)(texts))
+    model = keras.Model(texts, kb.BertPreprocessor(relatives.tokenizer("unigram"), 16)(texts))
     model.save(tmp_path / "model.keras")
     batch = tf.constant(["The cat sat in Köln."])
     support.assert_same(keras.models.load_model(tmp_path / "model.keras")(batch), model(batch))

@@ -8,7 +8,6 @@ import keras_bert as kb
 from keras_bert.text import saving
 from tests import relatives, support
 
-CLASSES = {"wordpiece": "BertTokenizer", "bpe": "RobertaTokenizerFast", "unigram": "XLMRobertaTokenizer"}
 TEXTS = ["The cat sat, in Köln!", " dogs  playing ", ""]
 
 
@@ -29,9 +28,11 @@ def test_what_transformers_5_saves_for_bert_has_a_tokenizer(tmp_path, tokenizer)
 
 @pytest.mark.parametrize("kind", relatives.KINDS)
 def test_a_named_class_is_read_and_written_back(tmp_path, kind):
-    vocabulary = relatives.ours(tmp_path, relatives.oracle(kind), tokenizer_class=CLASSES[kind]).vocabulary
+    vocabulary = relatives.ours(tmp_path, relatives.oracle(kind), tokenizer_class=relatives.CLASSES[kind]).vocabulary
     written = saving.to_files(vocabulary)
-    assert json.loads(written["tokenizer_config.json"])["tokenizer_class"] == CLASSES[kind].removesuffix("Fast")
+    assert json.loads(written["tokenizer_config.json"])["tokenizer_class"] == relatives.CLASSES[kind].removesuffix(
+        "Fast"
+    )
     restored = saving.from_files(written.get, "the copy")
     assert restored == vocabulary
     assert restored.digest == vocabulary.digest
