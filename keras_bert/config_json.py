@@ -60,7 +60,7 @@ def read(stored: dict[str, Any], fields: Sequence[str]) -> dict[str, Any]:
     fixed = {**_FIXED, **family.fixed}
     for key, usual in fixed.items():
         if stored.get(key) not in (None, usual):
-            raise InputError(f"{key}={json.dumps(stored[key]):.60} changes the model in a way that is not supported.")
+            raise InputError(f"{key}={json.dumps(stored[key]):.60} is not supported. It must be {json.dumps(usual)}.")
     keys = {field: _key(field, family) for field in fields}
     known = {*keys.values(), *fixed, *_READ_ELSEWHERE.split(), *_WITHOUT_EFFECT.split()}
     if unknown := [key for key in stored if key not in known]:

@@ -62,7 +62,7 @@ def config(family, **changes):
     """A tiny encoder of the family, for its usual kind of tokenizer."""
     own = {"roberta": {"type_vocab_size": 1}, "xlm-roberta": {"type_vocab_size": 1}, "electra": {"embedding_size": 8}}
     size = tokenizer(FAMILIES[family]).vocab_size
-    return support.config(family=family, vocab_size=size, **own.get(family, {}) | changes)
+    return support.config(family=family, **{"vocab_size": size, **own.get(family, {}), **changes})
 
 
 def ids_of(judge, texts):

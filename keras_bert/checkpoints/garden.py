@@ -6,6 +6,8 @@ A key is the shortest path to a variable from whatever was saved, so the same te
 import re
 from collections.abc import Collection
 
+from keras_bert.checkpoints.slots import WORDS
+
 SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 _BLOCK = re.compile(r"((?:.*/)?)(layer_with_weights-|_transformer_layers/)(\d+)/_attention_layer/")
@@ -28,42 +30,36 @@ _IN_BLOCK = {
     "_output_dense": "output.dense",
     "_output_layer_norm": "output.LayerNorm",
 }
-# The pre-training model trains this in place of the encoder's own pooler.
-_TRAINED_POOLER = "next_sentence..pooler_dense"
-_HEADS = {
-    _TRAINED_POOLER: "pooler.dense",
-    "masked_lm/dense": "cls.predictions.transform.dense",
-    "masked_lm/layer_norm": "cls.predictions.transform.LayerNorm",
-    "model/classification_heads/0/out_proj": "cls.seq_relationship",
-}
-_BARE_VARIABLES = {
-    "masked_lm/embedding_table": "embeddings.word_embeddings.weight",
-    "masked_lm/output_bias.Sbias": "cls.predictions.bias",
-}
+_HEADS_POOLER = "..pooler_dense"  # A head that has a pooler trains it in place of the encoder's own.
+_TIED_WORDS = "masked_lm/embedding_table"
 
 
 def names_by_key(keys: Collection[str]) -> dict[str, str]:
-    """Our name for each weight, or its path if we have none. Empty if the keys are not a BERT's."""
+    """Our name for each of the encoder's weights, and the path of any other. Empty if the keys are not a BERT's."""
     paths = {key: key.removesuffix(SUFFIX) for key in keys if key.endswith(SUFFIX) and not _NOT_WEIGHTS.search(key)}
     blocks = sorted({(found[1], found[2], int(found[3])) for path in paths.values() if (found := _BLOCK.match(path))})
     if len({block[:2] for block in blocks}) != 1:
         return {}
     root, series, last = blocks[-1]
-    layers = dict(_HEADS)
+    layers = {}
     for number, (attribute, name) in enumerate(_EMBEDDINGS.items()):
         layers[root + attribute] = layers[f"{root}layer_with_weights-{number}"] = f"embeddings.{name}"
     for index, (_, _, number) in enumerate(blocks):
         layers |= {
             f"{root}{series}{number}/{part}": f"encoder.layer.{index}.{name}" for part, name in _IN_BLOCK.items()
         }
-    if f"{_TRAINED_POOLER}/kernel" not in paths.values():
-        layers[f"{root}_pooler_layer"] = layers[f"{root}layer_with_weights-{last + 1}"] = "pooler.dense"
+    poolers = sorted(
+        path.removesuffix("/kernel") for path in paths.values() if path.endswith(f"{_HEADS_POOLER}/kernel")
+    )
+    layers |= dict.fromkeys(
+        poolers[:1] or [f"{root}_pooler_layer", f"{root}layer_with_weights-{last + 1}"], "pooler.dense"
+    )
 
     def our_name(path: str) -> str:
         layer, _, variable = path.rpartition("/")
         if layer in layers and variable in _VARIABLES:
             return f"{layers[layer]}.{_VARIABLES[variable]}"
-        return _BARE_VARIABLES.get(path, path)
+        return WORDS if path == _TIED_WORDS else path
 
     return {key: our_name(path) for key, path in paths.items()}
 

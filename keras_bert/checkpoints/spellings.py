@@ -22,14 +22,13 @@ _TF1_SPELLINGS = [
     (r"/", "."),
 ]
 _OLDER_SPELLINGS = [
-    (r"^bert\.", ""),
     (r"LayerNorm\.gamma$", "LayerNorm.weight"),
     (r"LayerNorm\.beta$", "LayerNorm.bias"),
 ]
 
 
 def canonical_name(stored: str) -> str | None:
-    """Our name for a tensor in a Hub or TF1 checkpoint, or None if it is no weight."""
+    """Today's Transformers name for a tensor in a Hub or TF1 checkpoint, or None if it is no weight."""
     if _NOT_WEIGHTS.search(stored):
         return None
     for pattern, replacement in (_TF1_SPELLINGS if "/" in stored else []) + _OLDER_SPELLINGS:
@@ -43,12 +42,12 @@ class Dialect:
     def __init__(self, config: Mapping[str, Any]) -> None:
         """`config` is a `config.json`."""
         self.family = family = families.named(config.get("model_type", "bert"))
-        # A source that names no class may hold a classifier.
+        # A source that names no class is read as the commonest kind.
         architecture = str(next(iter(config.get("architectures") or []), "ForSequenceClassification"))
         self._spellings = family.tensors + family.head_tensors.get(architecture.removeprefix(family.class_name), ())
 
     def read(self, tensors: Mapping[str, T]) -> dict[str, T]:
-        """Old classifiers keep a pooler that they never use. A tensor that had to be respelled wins over it."""
+        """Old files keep a pooler that their head never uses. A tensor that had to be respelled wins over it."""
         pairs = [(theirs, ours) for ours, theirs in self._spellings]
         bare = {name.removeprefix(self.family.prefix): tensor for name, tensor in tensors.items()}
         renamed = {new: tensor for name, tensor in bare.items() if (new := _respelled(name, pairs)) != name}

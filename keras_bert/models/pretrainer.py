@@ -57,6 +57,14 @@ class BertPretrainer(BertTask):
     OTHER_TENSOR_NAMES = {  # noqa: RUF012
         "cls.predictions.decoder.bias": "cls.predictions.bias",
         "cls.predictions.decoder.weight": None,  # It is the word embedding table.
+        # Model Garden's
+        "masked_lm.dense.weight": "cls.predictions.transform.dense.weight",
+        "masked_lm.dense.bias": "cls.predictions.transform.dense.bias",
+        "masked_lm.layer_norm.gamma": "cls.predictions.transform.LayerNorm.weight",
+        "masked_lm.layer_norm.beta": "cls.predictions.transform.LayerNorm.bias",
+        "masked_lm.output_bias.Sbias": "cls.predictions.bias",
+        "model.classification_heads.0.out_proj.weight": "cls.seq_relationship.weight",
+        "model.classification_heads.0.out_proj.bias": "cls.seq_relationship.bias",
     }
     WORD_TENSORS = ("cls.predictions.bias",)
     DEFAULT_LENGTH = 512

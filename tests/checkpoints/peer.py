@@ -5,8 +5,10 @@ import pathlib
 import sys
 
 import numpy as np
-import torch
-import transformers
+
+if __name__ == "__main__":  # The tests' own Python imports this file too, looking for doctests.
+    import torch
+    import transformers
 
 HEADS = ["SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM", ""]
 SHAPE = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 66}
@@ -46,5 +48,6 @@ def run(folder):
         np.savez(source / "outputs.npz", ids=inputs["input_ids"].numpy(), outputs=first.numpy())
 
 
-for step, name in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
-    {"make": make, "run": run}[step](pathlib.Path(name))
+if __name__ == "__main__":
+    for step, name in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
+        {"make": make, "run": run}[step](pathlib.Path(name))

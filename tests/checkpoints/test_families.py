@@ -246,6 +246,25 @@ def test_model_garden_checkpoints_load(tmp_path, root, layers):
     support.assert_same(support.weights_of(loaded), support.weights_of(encoder))
 
 
+def test_a_model_garden_pretrainer_loads_with_its_heads(tmp_path):
+    model = kb.BertPretrainer(support.config())
+    for weight in model.weights:
+        weight.assign_add(keras.random.normal(weight.shape, stddev=0.1))
+    variables = garden_variables(model.encoder, "encoder", NUMBERED)
+    variables["masked_lm/embedding_table"] = variables.pop("encoder/layer_with_weights-0/embeddings")
+    variables["masked_lm/bias"] = model.masked_lm.bias.numpy()
+    layers = {"masked_lm/dense": model.masked_lm.transform, "masked_lm/layer_norm": model.masked_lm.norm}
+    layers |= {"model/classification_heads/0/out_proj": model.head, "next_sentence.pooler_dense": model.encoder.pooler}
+    variables |= {f"{at}/{weight.name}": weight.numpy() for at, layer in layers.items() for weight in layer.weights}
+    variables["encoder/layer_with_weights-6/kernel"] = np.zeros((16, 16), np.float32)  # It is never trained.
+    root = as_objects(variables)
+    setattr(root.masked_lm, "output_bias/bias", root.masked_lm.bias)
+    del root.masked_lm.bias
+    root.write(str(tmp_path / "bert_model.ckpt"))
+    (tmp_path / "bert_config.json").write_text(json.dumps(model.config.to_dict()))
+    support.assert_same(support.weights_of(model_class(tmp_path).from_pretrained(tmp_path)), support.weights_of(model))
+
+
 def test_another_tf2_checkpoint_is_named_for_what_it_is(tmp_path):
     as_objects({"model/dense/kernel": np.ones((2, 2))}).write(str(tmp_path / "ckpt"))
     with pytest.raises(kb.InputError, match="object-based TF2 checkpoint"):

@@ -94,7 +94,8 @@ def test_bfloat16_files_load(folder):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"model_type": "roberta"}, "'roberta', not BERT"),
+        ({"model_type": "albert"}, "'albert', not BERT"),
+        ({"model_type": "roberta"}, "lacks the encoder tensor"),
         ({"position_embedding_type": "relative_key"}, "absolute"),
         ({"keras_bert": {"format_version": 99}}, "format version 99"),
     ],
