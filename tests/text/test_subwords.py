@@ -83,7 +83,7 @@ def test_ids_become_text_again(published):
     tokenizer, _ = published
     ids = kb.BertPreprocessor(tokenizer, 32)(["Wie spät ist es in 東京?"])["input_word_ids"]
     assert to_python(tokenizer.detokenize(ids)) == ["Wie spät ist es in 東京?"]
-    assert to_python(tokenizer.ids_to_words(tokenizer([" für"]).values)) == ["für"]
+    assert to_python(tokenizer.ids_to_words(tokenizer([" à"]).values)) == ["à"]
 
 
 @pytest.mark.slow
