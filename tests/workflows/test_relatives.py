@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import keras_bert as kb
 from keras_bert.corpus import manifest
@@ -88,3 +89,27 @@ def test_every_task_learns_with_a_relative(family):
         assert losses[-1] < losses[0] / 2, type(model).__name__
     answerer = list(jobs)[2]
     assert [each["answer"] for each in answerer.answer(["who"] * 4, texts[:4])] == ["film"] * 4
+
+
+@pytest.mark.slow
+def test_distilroberta_learns_to_tag_and_its_export_finds_the_entities(tmp_path):
+    for name, source, count in (("train", "eng.train", 1200), ("dev", "eng.testa", 400)):
+        sentences = support.shared(f"data/conll2003/{source}").read_text().split("\n\n")
+        (tmp_path / f"{name}.conll").write_text("\n\n".join(sentences[:count]) + "\n")
+    files = {
+        "train_file": tmp_path / "train.conll",
+        "eval_file": tmp_path / "dev.conll",
+        "output_dir": tmp_path / "out",
+    }
+    recipe = {"num_train_epochs": 1, "train_batch_size": 16, "learning_rate": 1e-4, "bias_correction": True}
+    support.command(
+        "run_tagger", init_checkpoint=support.hub(relatives.ROBERTA), do_train=True, do_eval=True, **files, **recipe
+    )
+    assert support.results_in(tmp_path / "out")["eval_f1"] > 0.7
+
+    support.command("export_saved_model", init_checkpoint=tmp_path / "out", export_dir=tmp_path / "serving")
+    text = "😀 On Monday,  Angela Müller flew from Zürich to New York."
+    exported = tf.saved_model.load(tmp_path / "serving/1")
+    served = exported.signatures["serving_default"](text=tf.constant([text]))
+    spans = zip(served["entity_starts"][0].numpy(), served["entity_ends"][0].numpy(), strict=True)
+    assert [text[start:end] for start, end in spans] == ["Angela Müller", "Zürich", "New York"]
