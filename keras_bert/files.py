@@ -226,9 +226,12 @@ def write_json(path: StrPath, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def refuse_existing(path: StrPath, overwrite: bool) -> None:
+def refuse_existing(
+    path: StrPath, overwrite: bool = False, advice: str = "Choose another name, or ask to replace it with --overwrite."
+) -> None:
+    """The one guard against replacing something of the user's."""
     if not overwrite and gfile.exists(path):
-        raise OutputExistsError(f"{path} already exists. Choose another name, or ask to replace it with --overwrite.")
+        raise OutputExistsError(f"{path} already exists. {advice}")
 
 
 def split_list(names: StrPath | Sequence[StrPath]) -> list[str]:

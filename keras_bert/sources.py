@@ -4,9 +4,9 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
-from keras_bert import files
+from keras_bert import files, replacing
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.files import gfile
@@ -25,6 +25,16 @@ BPE_VOCAB, BPE_MERGES, SENTENCEPIECE = "vocab.json", "merges.txt", "sentencepiec
 TOKENIZER_FILES = (TOKENIZER_CONFIG, TOKENIZER, VOCAB, SPECIAL_TOKENS, ADDED_TOKENS, BPE_VOCAB, BPE_MERGES)
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class _HubConfig(TypedDict, total=False):
+    architectures: list[str] | None
+    id2label: dict[str, object] | None
+    keras_bert: dict[str, object]
+
+
+class _WeightIndex(TypedDict):
+    weight_map: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +66,7 @@ class Source:
         path = None if self.tf1_prefix else self.find(CONFIG)
         if path is None:
             return {}
-        values = files.read_json(path)
+        values = files.read_json(path, _HubConfig)
         check_format_version(values.get("keras_bert", {}).get("format_version", 1), FORMAT_VERSION, path)
         return values
 
@@ -78,7 +88,9 @@ class Source:
         if path := self.find(WEIGHTS):
             return [path]
         if index := self.find(WEIGHTS + ".index.json"):
-            names = sorted({os.path.basename(name) for name in files.read_json(index)["weight_map"].values()})
+            names = sorted(
+                {os.path.basename(name) for name in files.read_json(index, _WeightIndex)["weight_map"].values()}
+            )
             if all(paths := [self.find(name) or "" for name in names]):
                 return paths
         raise InputError(
@@ -119,15 +131,11 @@ def resolve(source: files.StrPath | Source, revision: str | None = None) -> Sour
 
 
 def has_model(folder: files.StrPath) -> bool:
-    return bool(gfile.exists(os.path.join(folder, CONFIG)) and gfile.exists(os.path.join(folder, WEIGHTS)))
+    return bool(replacing.find(folder, CONFIG) and replacing.find(folder, WEIGHTS))
 
 
 def _local(name: str, folder: str, tf1_prefix: str | None) -> Source:
-    def find(file: str) -> str | None:
-        path = os.path.join(folder, file)
-        return path if gfile.exists(path) else None
-
-    return Source(name, find, tf1_prefix)
+    return Source(name, lambda file: replacing.find(folder, file), tf1_prefix)
 
 
 def _tf1_prefix(folder: str) -> str | None:

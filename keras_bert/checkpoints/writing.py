@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from keras_bert import files, sources
+from keras_bert import files, replacing, sources
 from keras_bert.checkpoints.slots import POSITIONS, Role, Slot
 from keras_bert.checkpoints.spellings import Dialect, write_architecture
-from keras_bert.errors import InputError, OutputExistsError
+from keras_bert.errors import InputError
 from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
 
@@ -26,21 +26,22 @@ def slot_values(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
     return values
 
 
-def refuse_existing_model(folder: files.StrPath, how_to_replace: str) -> None:
-    for name in (sources.WEIGHTS, sources.CONFIG, sources.TF1_CONFIG):
-        if files.gfile.exists(os.path.join(folder, name)):
-            raise OutputExistsError(
-                f"{folder} already holds a model's {name}. Choose another folder, or replace it with {how_to_replace}."
-            )
-
-
-def refuse_other_vocabulary(folder: files.StrPath, vocabulary: Vocabulary) -> None:
-    path = os.path.join(folder, sources.VOCAB)
-    if files.gfile.exists(path) and "".join(files.read_lines(path)).split() != " ".join(vocabulary.pieces).split():
-        raise OutputExistsError(f"The model's vocabulary would replace another one, {path}. Choose another folder.")
-    path, ours = os.path.join(folder, sources.TOKENIZER), saving.to_files(vocabulary).get(sources.TOKENIZER)
-    if files.gfile.exists(path) and "".join(files.read_lines(path)) != ours:
-        raise OutputExistsError(f"The model's tokenizer would replace another one, {path}. Choose another folder.")
+def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabulary | None = None) -> None:
+    """Refuses a folder in which saving would replace or hide a model, or replace another vocabulary than this."""
+    if not files.gfile.isdir(folder):
+        return
+    source = sources.resolve(folder)
+    in_the_way = [source.find(sources.WEIGHTS), source.find(sources.CONFIG)]
+    if source.tf1_prefix:
+        in_the_way.append(f"{source.tf1_prefix}.index")
+    if vocabulary and (path := source.find(sources.VOCAB)):
+        is_same = "".join(files.read_lines(path)).split() == " ".join(vocabulary.pieces).split()
+        in_the_way.append(None if is_same else path)
+    if vocabulary and (path := source.find(sources.TOKENIZER)):
+        is_same = "".join(files.read_lines(path)) == saving.to_files(vocabulary).get(sources.TOKENIZER)
+        in_the_way.append(None if is_same else path)
+    for path in filter(None, in_the_way):
+        files.refuse_existing(path, advice=f"Saving the model would replace it. {advice}")
 
 
 def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, np.ndarray]:
@@ -57,17 +58,14 @@ def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, n
 def write_folder(
     folder: files.StrPath, slots: Sequence[Slot], config: dict[str, Any], vocabulary: Vocabulary | None
 ) -> None:
-    """Writes each file atomically and the weights last, since a folder counts as a model once it has them."""
+    """The folder holds its old model or the new one, whenever this is cut short. Its other files stay."""
     family = Dialect(config).family
     config = config | {"architectures": [write_architecture(name, family) for name in config["architectures"]]}
-    with files.atomic_open(os.path.join(folder, sources.WEIGHTS), "wb") as weights:
-        weights.write(safetensors.numpy.save(stored_tensors(slots, config), metadata={"format": "pt"}))
-        files.write_json(os.path.join(folder, sources.CONFIG), config)
-        if vocabulary is None:
-            return
-        for name in sources.TOKENIZER_FILES:
-            files.remove(os.path.join(folder, name))
-        for name, text in saving.to_files(
-            vocabulary, config["max_position_embeddings"] - family.position_offset
-        ).items():
-            files.write_text(os.path.join(folder, name), text)
+    length = config["max_position_embeddings"] - family.position_offset
+    texts = saving.to_files(vocabulary, length) if vocabulary else {}
+    with replacing.replace(folder, last=sources.WEIGHTS, outdated=sources.TOKENIZER_FILES if texts else ()) as new:
+        with files.atomic_open(os.path.join(new, sources.WEIGHTS), "wb") as weights:
+            weights.write(safetensors.numpy.save(stored_tensors(slots, config), metadata={"format": "pt"}))
+        files.write_json(os.path.join(new, sources.CONFIG), config)
+        for name, text in texts.items():
+            files.write_text(os.path.join(new, name), text)

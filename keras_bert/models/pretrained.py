@@ -136,9 +136,7 @@ class Pretrained(PrebuiltModel):
         """Writes a model folder: weights, configuration, vocabulary, casing and label names."""
         vocabulary = self.tokenizer.vocabulary if self.tokenizer else None
         if not overwrite:
-            writing.refuse_existing_model(folder, "overwrite=True")
-            if vocabulary:
-                writing.refuse_other_vocabulary(folder, vocabulary)
+            writing.refuse_existing_model(folder, "Choose another folder, or pass overwrite=True.", vocabulary)
         writing.write_folder(folder, self.every_slot(), self.hub_config(), vocabulary)
 
     def every_slot(self) -> list[Slot]:

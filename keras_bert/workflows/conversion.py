@@ -23,7 +23,7 @@ def convert_checkpoint(
 ) -> None:
     """Writes the model with its head. With a `corpus`, up to `num_new_words` of its frequent words are added."""
     if not overwrite:
-        refuse_existing_model(output_dir, "--overwrite")
+        refuse_existing_model(output_dir, "Choose another --output_dir, or pass --overwrite.")
     model = spec.build(model_class(spec.source()))
     if max_position_embeddings:
         model = resizing.with_positions(model, max_position_embeddings)
