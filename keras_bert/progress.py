@@ -1,9 +1,13 @@
 """Progress of long work, as log records. The commands turn them into bars or periodic lines."""
 
+import contextlib
+import contextvars
 import logging
 import time
+from collections.abc import Iterator
 
 logger = logging.getLogger("keras_bert.progress")
+_covered = contextvars.ContextVar("covered", default=False)
 
 
 class Progress:
@@ -18,9 +22,20 @@ class Progress:
     def advance(self, amount: int = 1, note: str = "") -> None:
         self.done += amount
         self.note = note
+        if _covered.get():
+            return
         if self.finished or time.monotonic() - self._reported > 0.2:
             self._reported = time.monotonic()
             logger.info("%s", self, extra={"progress": self})
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Silences the progress of a piece of this work."""
+        token = _covered.set(True)
+        try:
+            yield
+        finally:
+            _covered.reset(token)
 
     @property
     def finished(self) -> bool:

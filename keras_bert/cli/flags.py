@@ -114,9 +114,9 @@ def doc_stride(f: Flags) -> None:
 
 
 def corpus(f: Flags) -> None:
-    f.text("input_file", "Text files, folders or globs, separated by commas; plain, gzip or bzip2.")
+    f.text("input_file", "Text files, folders or globs, separated by commas; plain or compressed.")
     f.choice("input_format", "How the files are laid out.", ["auto", *FORMATS], "auto")
-    f.text("text_field", "The field that holds the text, in JSON Lines or tensorflow-datasets.")
+    f.text("text_field", "The field that holds the text, in JSON Lines, Parquet or tensorflow-datasets.")
     tfds(f)
     f.text("tfds_split", "The split of --tfds_name.", "train")
 
@@ -134,14 +134,17 @@ def masking(f: Flags) -> None:
 
 
 def columns(f: Flags) -> None:
-    f.text("text_column", "The column of the text. Guessed where obvious.")
+    f.text("text_column", "The column of the text, by its name or its number from 0. Guessed where obvious.")
     f.text("text_b_column", "The column of a pair's second text.")
     f.text("label_column", "The column of the label, or several columns of 0 and 1 separated by commas.")
     f.choice("task_type", "Guessed from the labels by default.", KINDS)
+    f.switch("header", "Whether tables have a header. By default they do, unless columns are given by number.", None)
 
 
 def tag_column(f: Flags) -> None:
-    f.whole("tag_column", "The CoNLL column of the tag. The word is 0, and -1 is the last.", -1, None)
+    f.whole(
+        "tag_column", "The CoNLL column of the tag, from 0. By default the last (-1), or UPOS in CoNLL-U.", None, None
+    )
 
 
 def training(f: Flags) -> None:
@@ -192,6 +195,13 @@ def fine_tuning(f: Flags, *names: str) -> None:
     for name in names:
         f.text(f"{name}_file", f"The examples for --do_{name}.")
     epochs(f)
+    f.switch("keep_best", "Score the model after each epoch, or each --eval_steps, and end with the best one.")
+    f.whole("early_stopping_patience", "As --keep_best, and stop after this many scores with no better.")
+    f.text("best_metric", "The score that decides which model is best. By default the task's usual one.")
+
+
+def class_weight(f: Flags) -> None:
+    f.choice("class_weight", "balanced gives each class the same share of the loss, however rare it is.", ["balanced"])
 
 
 def epochs(f: Flags) -> None:

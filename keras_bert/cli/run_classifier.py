@@ -1,9 +1,9 @@
-"""Fine-tune, score and predict with a classifier, on a GLUE task or on your own CSV, TSV or JSON Lines."""
+"""Fine-tune, score and predict with a classifier, on a GLUE task or on your own table."""
 
 from keras_bert.cli import console, flags
 from keras_bert.errors import InputError
 from keras_bert.tasks import glue
-from keras_bert.tasks.examples import Columns, Examples, read_examples
+from keras_bert.tasks.examples import Columns, Examples, open_texts, read_examples
 from keras_bert.workflows.classification import run_classifier
 
 _SPLITS = {"train": "train", "eval": "dev", "predict": "test"}
@@ -12,6 +12,7 @@ _SPLITS = {"train": "train", "eval": "dev", "predict": "test"}
 def define(f: flags.Flags) -> None:
     flags.fine_tuning(f, *_SPLITS)
     flags.columns(f)
+    flags.class_weight(f)
     flags.tfds(f)
     f.text("task_name", f"One of {', '.join(glue.TASKS)}, in any letter case. Files then have that task's layout.")
     f.text("data_dir", "The task's folder.")
@@ -22,7 +23,7 @@ def define(f: flags.Flags) -> None:
 def read(f: flags.Flags, stage: str, path: str | None) -> Examples:
     if not f.task_name:
         assert path
-        return read_examples(path, f.fill(Columns), labelled=stage != "predict")
+        return read_examples(path, f.fill(Columns))
     task = glue.find_task(f.task_name)
     if path:
         return glue.read_file(task, path)
@@ -37,5 +38,7 @@ def run(f: flags.Flags) -> None:
     if (f.data_dir or f.tfds_name) and not f.task_name:
         raise InputError("--data_dir and --tfds_name need --task_name.")
     paths, job = flags.stage_files(f, required=not f.task_name), flags.read_fine_tuning(f)
+    table = None if f.task_name else paths.pop("predict", None)
     train, dev, test = (read(f, stage, paths[stage]) if stage in paths else None for stage in _SPLITS)
-    console.print_results(run_classifier(job, train, dev, test, f.max_windows))
+    to_predict = open_texts(table, f.fill(Columns)) if table else test
+    console.print_results(run_classifier(job, train, dev, to_predict, f.max_windows))

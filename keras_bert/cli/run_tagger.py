@@ -1,20 +1,27 @@
-"""Fine-tune, score and predict with a tagger, on CoNLL files."""
+"""Fine-tune, score and predict with a tagger, on CoNLL files, texts with spans, or raw text."""
 
 from keras_bert.cli import console, flags
-from keras_bert.tasks.conll import read_conll
+from keras_bert.tasks.columns import Columns
+from keras_bert.tasks.tagger_files import FORMATS, open_untagged, read_tagged
 from keras_bert.workflows.tagging import run_tagger
-
-_STAGES = ("train", "eval", "predict")
 
 
 def define(f: flags.Flags) -> None:
-    flags.fine_tuning(f, *_STAGES)
+    flags.fine_tuning(f, "train", "eval", "predict")
     flags.doc_stride(f)
     flags.tag_column(f)
+    flags.class_weight(f)
+    f.choice(
+        "input_format", "A word on each line, a table, or for --predict_file a text on each line.", FORMATS, "auto"
+    )
+    f.text("text_column", "In a table, the column of the text. Guessed where obvious.")
+    f.text("label_column", "In a table, the column of the spans. Guessed where obvious.")
     f.switch("document_context", "Let each word see the sentences around it, within its document.")
 
 
 def run(f: flags.Flags) -> None:
     paths, job = flags.stage_files(f), flags.read_fine_tuning(f)
-    train, dev, test = (read_conll(path, f.tag_column) if (path := paths.get(stage)) else None for stage in _STAGES)
+    layout = f.fill(Columns), f.tag_column, f.input_format
+    train, dev = (read_tagged(path, *layout) if path else None for path in (paths.get("train"), paths.get("eval")))
+    test = open_untagged(path, *layout) if (path := paths.get("predict")) else None
     console.print_results(run_tagger(job, train, dev, test, f.document_context, f.doc_stride))

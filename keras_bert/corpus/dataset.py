@@ -92,6 +92,10 @@ class Shards:
                 self._count_afresh(index)
             raise
 
+    @property
+    def has_pairs(self) -> bool:
+        return bool(self.flags.get("next_sentence", True))
+
     def masking_rule(self, **changes: Any) -> MaskingRule:
         """The rule that the shards were made with, or else the original's."""
         return MaskingRule(**{**self.flags.get("masking", {}), **changes})

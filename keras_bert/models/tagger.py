@@ -18,6 +18,7 @@ from keras_bert.models.feeding.columns import Data
 from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
+from keras_bert.tasks import entity_spans
 from keras_bert.tasks.entities import find_entities
 from keras_bert.tasks.entity_metric import EntityF1
 from keras_bert.text import windows, words
@@ -35,6 +36,7 @@ _ENTITY_FIELDS = {
 }
 _WORD_FIELDS = ("tokens", "words")
 _TAG_FIELDS = ("tags", "labels", "ner_tags", "ner", "upos")
+_SPAN_FIELDS = ("spans", "entities", "label", "labels")
 
 
 class _SplitTexts(NamedTuple):
@@ -53,7 +55,7 @@ class BertTagger(LabelledTask):
 
     `fit` takes lists of words, or strings to split at spaces, with a list of tags (names or ids) for each, and logs
     entity F1 as `f1`. `predict` gives logits, [windows, length, labels]; `tag` gives entities and `tag_words` a tag for
-    each word.
+    each word. `fit` also takes whole texts with a list of `(start, end, label)` spans for each.
 
     >>> model = BertTagger(config, label_names=["O", "B-PER", "I-PER"], tokenizer=tokenizer)
     >>> model.compile()
@@ -129,13 +131,18 @@ class BertTagger(LabelledTask):
             tags = list(zip(tags, np.max(found["probabilities"], 1).tolist(), strict=True))
         return _by_row(tags, logits)
 
-    def split_words(self, texts: Sequence[str]) -> list[list[str]]:
-        """Each text's words, as `tag` finds them."""
-        bounds: list[Any] = []
+    def word_bounds(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """The start and end of each text's words, as `tag` finds them."""
+        bounds = []
         for part in columns.in_parts(to_strings(list(texts))):
             split = self.traced(self._split, part)
-            bounds += map(zip, split.starts.to_list(), split.ends.to_list())
-        return [[text[start:end] for start, end in each] for text, each in zip(texts, bounds, strict=True)]
+            rows = zip(split.starts.to_list(), split.ends.to_list(), strict=True)
+            bounds += [list(zip(starts, ends, strict=True)) for starts, ends in rows]
+        return bounds
+
+    def split_words(self, texts: Sequence[str]) -> list[list[str]]:
+        """Each text's words, as `tag` finds them."""
+        return entity_spans.cut_words(texts, self.word_bounds(texts))
 
     def word_logits(self, sentences: Sequence[Sequence[str]], batch_size: int | None = None) -> tf.RaggedTensor:
         """[sentences, words, labels]."""
@@ -193,6 +200,8 @@ class BertTagger(LabelledTask):
 
     def pick_fields(self, record: records.Record) -> Data:
         if (sentences := records.first_of(record, _WORD_FIELDS)) is None:
+            if "text" in record and not tf.is_tensor(record["text"]):
+                return Data(record["text"], records.first_of(record, _SPAN_FIELDS))
             raise InputError(f"None of the fields {', '.join(record)} is tokens or words. Give (words, tags) instead.")
         return Data(sentences, records.first_of(record, _TAG_FIELDS))
 
@@ -204,7 +213,23 @@ class BertTagger(LabelledTask):
             return bool(element[1].shape.rank >= 2)
         return super().is_batched(element)
 
+    def adapt_to(self, x: Any, y: Any) -> None:
+        if self.labels.names is None and entity_spans.are_spans(x, y):
+            types = (span.label for spans in entity_spans.parse_rows(x, y) for span in spans)
+            y = [entity_spans.tag_names(types)]
+        if self.labels.names is None:
+            super().adapt_to(x, y)
+
+    def _words_and_tags(self, texts: list[str], given: Any) -> Data:
+        spans, bounds = entity_spans.parse_rows(texts, given), self.word_bounds(texts)
+        places = [f"text {index}" for index in range(len(texts))]
+        tags = entity_spans.tags_from_spans(texts, bounds, spans, "The labels", places)
+        return Data(entity_spans.cut_words(texts, bounds), tags)
+
     def text_rows(self, data: Data) -> Data:
+        if entity_spans.are_spans(data.x, data.y):
+            columns.check_same_count(data.x, data.y)
+            data = self._words_and_tags(list(data.x), data.y)._replace(weights=data.weights)
         sentences = _ragged(data.x)
         tags = None if data.y is None else self.label_rows(data.y)
         columns.check_same_count(sentences, tags)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.progress import Progress
+from keras_bert.runs.history import History
 from keras_bert.training.strategy import mean_over_workers
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,10 @@ class StepCallback(keras.callbacks.Callback):
 
 
 class Reporter(StepCallback):
-    """Logs progress, writes TensorBoard scalars if given a folder, and evaluates now and then."""
+    """Logs progress, writes TensorBoard scalars if given a folder, and evaluates now and then.
+
+    It keeps the run's `history`, and stops the run when that is out of patience.
+    """
 
     def __init__(
         self,
@@ -52,33 +56,44 @@ class Reporter(StepCallback):
         log_dir: str | None,
         evaluate: Callable[[], dict[str, float]] | None,
         eval_steps: int,
+        history: History,
     ) -> None:
         super().__init__(first_step, last_step)
         self._writer = tf.summary.create_file_writer(log_dir) if log_dir else tf.summary.create_noop_writer()
         self._evaluate, self._eval_steps = evaluate, eval_steps
+        self._history = history
         self._interval = min(max(last_step // 100, 1), 100)
         self._progress = Progress("Training", last_step, "steps", done=first_step)
         self._since = time.monotonic()
 
     def after_steps(self, logs: dict[str, float]) -> None:
         note = self._progress.note
-        evaluating = self._evaluate and self.passed_multiple_of(self._eval_steps) and self.step < self.last_step
-        if evaluating or self.passed_multiple_of(self._interval) or self.step == self.last_step:
+        is_last = self.step == self.last_step
+        is_due = bool(self._history.selection) if is_last else self.passed_multiple_of(self._eval_steps)
+        evaluating = self._evaluate and is_due
+        if evaluating or self.passed_multiple_of(self._interval) or is_last:
             speed = float(self.model.token_count.result()) / (time.monotonic() - self._since)
             self._write(
                 "train", logs | {"tokens_per_second": speed, "learning_rate": float(self.model.optimizer.learning_rate)}
             )
             note = f"loss {logs['loss']:.4f}, {speed:,.0f} tokens/s"
+            self._history.losses[self.step] = logs["loss"]
             if self._evaluate and evaluating:
-                scores = self._evaluate()
-                self._write("eval", scores)
-                logger.info(
-                    "Step %d: %s", self.step, ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
-                )
+                self._record(self._evaluate())
             self.model.reset_metrics()
             self.model.token_count.reset_state()
             self._since = time.monotonic()
         self._progress.advance(self.step - self.previous_step, note)
+
+    def _record(self, scores: dict[str, float]) -> None:
+        if self._history.selection:  # All workers must make the same choice, to the last digit.
+            metric = self._history.selection.metric
+            scores[metric] = mean_over_workers(self.model.distribute_strategy, scores.get(metric, math.nan))
+        self._history.add_scores(self.step, scores)
+        self._write("eval", scores)
+        logger.info("Step %d: %s", self.step, ", ".join(f"{name} {value:.4f}" for name, value in scores.items()))
+        if self._history.is_out_of_patience:
+            self.model.stop_training = True
 
     def _write(self, group: str, values: dict[str, float]) -> None:
         with self._writer.as_default():

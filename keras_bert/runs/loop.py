@@ -8,11 +8,12 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from keras_bert import files
-from keras_bert.checkpoints.writing import refuse_other_vocabulary
 from keras_bert.errors import InputError
 from keras_bert.models.task import BertTask
 from keras_bert.runs import record as run_record
 from keras_bert.runs.callbacks import Guardian, Reporter
+from keras_bert.runs.history import History, Selection
+from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.snapshots import Snapshots
 from keras_bert.runs.workspace import Workspace
 from keras_bert.training.objectives import LossFunction
@@ -78,10 +79,14 @@ def train(
     evaluate: Callable[[], dict[str, float]] | None = None,
     loss: LossFunction | None = None,
     extendable: bool = False,
-) -> None:
+    origin: ModelSpec | None = None,
+    selection: Selection | None = None,
+) -> History | None:
     """Trains with `model.fit` up to step `num_train_steps`, and leaves a model folder in the workspace.
 
-    An `extendable` run keeps its last checkpoints, so that it can be given more steps later.
+    An `extendable` run keeps its last checkpoints, so that it can be given more steps later. `origin` is what the
+    run first started from. With a `selection` the model is left with its best weights. Returns the run's history, or
+    None if it was finished already.
     """
     strategy, size, seed = workspace.strategy, options.train_batch_size, workspace.random_seed
     if size % strategy.num_replicas_in_sync:
@@ -101,49 +106,105 @@ def train(
         "random_seed": seed,
         "num_train_steps": num_train_steps,
         "num_warmup_steps": num_warmup_steps,
+        "keep_best": selection and dataclasses.asdict(selection),
     }
+    with workspace.locked():
+        record = _record_for(workspace, identity, extendable, origin or ModelSpec())
+        record.setdefault("commit", model.load_report and model.load_report.commit)
+        if record["finished"]:
+            logger.info("The run in %s is already finished.", workspace.output_dir)
+            return None
+        workspace.refuse_other_model(model.tokenizer.vocabulary if model.tokenizer else None)
+        _compile(model, options, num_train_steps, num_warmup_steps, loss)
+        run = _Run(model, data, workspace, options, record, History(model, selection))
+        run.fit(evaluate)
+        run.finish(keep_snapshots=extendable)
+        return run.history
+
+
+def _record_for(workspace: Workspace, identity: dict[str, Any], extendable: bool, origin: ModelSpec) -> dict[str, Any]:
     record = run_record.continue_from(workspace.output_dir, identity, workspace.flags, extendable)
-    record.setdefault("commit", model.load_report and model.load_report.commit)
-    if record["finished"]:
-        logger.info("The run in %s is already finished.", workspace.output_dir)
-        return
-    if model.tokenizer and not run_record.read(workspace.output_dir):
-        refuse_other_vocabulary(workspace.output_dir, model.tokenizer.vocabulary)
+    return run_record.with_starting_weights(
+        record, workspace.output_dir, origin.init_checkpoint, origin.weights_digest()
+    )
 
-    _compile(model, options, num_train_steps, num_warmup_steps, loss)
-    snapshots = Snapshots(workspace.path("checkpoints"), model, options.keep_checkpoint_max)
-    step, state = snapshots.restore()
-    if mean_over_workers(strategy, step) != step:
-        raise InputError(f"The workers see different checkpoints. {workspace.output_dir} must be a folder they share.")
-    if step < record["phase_start"] or (step == 0 and (run_record.read(workspace.output_dir) or {}).get("finished")):
-        raise InputError(f"{snapshots.folder} no longer has the run's last checkpoint. Go on in another --output_dir.")
-    if step:
-        logger.info("Resuming from step %d.", step)
-    if workspace.is_chief:
-        files.remove_leftovers(workspace.output_dir, snapshots.folder)
 
-    def save(step: int) -> None:
-        if workspace.is_chief:
-            run_record.write(workspace.output_dir, record)  # No sooner: a run that saved nothing binds no flags.
-            snapshots.save(step, {"data": data.state(size, seed, step - record["phase_start"])})
-            if step < num_train_steps:
-                model.save_pretrained(workspace.output_dir, overwrite=True)
+class _Run:
+    """A compiled model on its way from its last snapshot to its last step."""
 
-    if step < num_train_steps:
-        dataset = data.batches(size, seed, step - record["phase_start"], state.get("data", {}))
-        log_dir = workspace.path("logs") if workspace.is_chief else None
-        reporter = Reporter(
-            step, num_train_steps, log_dir, evaluate, options.eval_steps or options.save_checkpoints_steps
+    def __init__(
+        self,
+        model: BertTask,
+        data: TrainingData,
+        workspace: Workspace,
+        options: TrainingOptions,
+        record: dict[str, Any],
+        history: History,
+    ) -> None:
+        self._model, self._data, self._workspace, self._options = model, data, workspace, options
+        self._record, self.history = record, history
+        self._last_step, self._phase_start = record["identity"]["num_train_steps"], record["phase_start"]
+        self._snapshots = Snapshots(
+            workspace.path("checkpoints"), model, options.keep_checkpoint_max, history.best_weights
         )
-        with Guardian(step, num_train_steps, save, options.save_checkpoints_steps) as guardian:
-            model.fit(dataset, steps_per_epoch=num_train_steps - step, callbacks=[guardian, reporter], verbose=0)
-    if workspace.is_chief:
-        model.save_pretrained(workspace.output_dir, overwrite=True)
-        run_record.write(workspace.output_dir, record | {"finished": True})
-        if not extendable:
-            snapshots.remove()
-    mean_over_workers(strategy, 0)  # The others wait for the chief.
-    logger.info("Saved the model in %s.", workspace.output_dir)
+
+    def _resume(self) -> tuple[int, dict[str, Any]]:
+        folder = self._workspace.output_dir
+        step, state = self._snapshots.restore()
+        if mean_over_workers(self._workspace.strategy, step) != step:
+            raise InputError(f"The workers see different checkpoints. {folder} must be a folder they share.")
+        if step < self._phase_start or (step == 0 and (run_record.read(folder) or {}).get("finished")):
+            raise InputError(
+                f"{self._snapshots.folder} no longer has the run's last checkpoint. Go on in another --output_dir."
+            )
+        if step:
+            logger.info("Resuming from step %d.", step)
+        if "history" in state:
+            self.history.resume(state["history"])
+        if self._workspace.is_chief:
+            files.remove_leftovers(folder, self._snapshots.folder)
+        return step, state.get("data", {})
+
+    def fit(self, evaluate: Callable[[], dict[str, float]] | None) -> None:
+        options, workspace, last = self._options, self._workspace, self._last_step
+        step, place = self._resume()
+        if step >= last or self.history.is_out_of_patience:
+            return
+        dataset = self._data.batches(options.train_batch_size, workspace.random_seed, step - self._phase_start, place)
+        log_dir = workspace.path("logs") if workspace.is_chief else None
+        eval_steps = self.history.selection.eval_steps if self.history.selection else options.eval_steps
+        reporter = Reporter(step, last, log_dir, evaluate, eval_steps or options.save_checkpoints_steps, self.history)
+        with Guardian(step, last, self._save, options.save_checkpoints_steps) as guardian:
+            # The reporter comes first, so that a step's snapshot has that step's scores.
+            self._model.fit(dataset, steps_per_epoch=last - step, callbacks=[reporter, guardian], verbose=0)
+
+    def _save(self, step: int) -> None:
+        workspace = self._workspace
+        if workspace.is_chief:
+            run_record.write(workspace.output_dir, self._record)  # No sooner: a run that saved nothing binds no flags.
+            place = self._data.state(self._options.train_batch_size, workspace.random_seed, step - self._phase_start)
+            self._snapshots.save(step, {"data": place, "history": self.history.state()})
+            if step < self._last_step:
+                self._model.save_pretrained(workspace.output_dir, overwrite=True)
+
+    def finish(self, keep_snapshots: bool) -> None:
+        workspace, history = self._workspace, self.history
+        if history.selection and (best := history.best_step):
+            history.restore_best()
+            metric = history.selection.metric
+            stopped = f"Stopped early, at step {max(history.scores)}. " if max(history.scores) < self._last_step else ""
+            logger.info(
+                "%sThe best model is that of step %d: %s %.4f.", stopped, best, metric, history.scores[best][metric]
+            )
+        if workspace.is_chief:
+            run_record.write(workspace.output_dir, self._record)  # A run that stops early may have saved nothing yet.
+            self._model.save_pretrained(workspace.output_dir, overwrite=True)
+            ending = {"finished": True, "model_step": history.best_step or self._last_step}
+            run_record.write(workspace.output_dir, self._record | ending)
+            if not keep_snapshots:
+                self._snapshots.remove()
+        mean_over_workers(workspace.strategy, 0)  # The others wait for the chief.
+        logger.info("Saved the model in %s.", workspace.output_dir)
 
 
 def _compile(

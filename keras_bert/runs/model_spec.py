@@ -1,9 +1,10 @@
 """Which model a job starts from."""
 
 import dataclasses
+import hashlib
 from typing import Any, TypeVar
 
-from keras_bert import sources
+from keras_bert import files, sources
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
@@ -56,6 +57,22 @@ class ModelSpec:
                     f"The vocabulary of {name} ({vocabulary}) is not that of {named[0][0]} ({named[0][1]})."
                 )
         return named[0][1] if named else None
+
+    def weights_digest(self) -> str | None:
+        """Of the source's weights. None if there is no source, or it can no longer be had."""
+        if not self.init_checkpoint:
+            return None
+        try:
+            source = self.source()
+            # A TF1 index has a checksum of each tensor.
+            paths = [f"{source.tf1_prefix}.index"] if source.tf1_prefix else source.weight_files()
+        except InputError:
+            return None
+        digests = []
+        for path in paths:
+            with files.open_bytes(path) as stream:
+                digests.append(hashlib.file_digest(stream, "sha256").hexdigest()[:16])
+        return " ".join(digests)
 
     def config(self, vocabulary: Vocabulary | None) -> BertConfig:
         if self.bert_config_file and self.model_size:

@@ -2,17 +2,34 @@
 
 import importlib.metadata
 import json
+import logging
 import os
 import platform
 import textwrap
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from keras_bert import files
 from keras_bert.errors import InputError, check_format_version
 
+logger = logging.getLogger(__name__)
+
 FORMAT_VERSION = 1
-_ADDED_LATER = {"lora_rank": 0}  # What a run that has no record of these must have had.
+# What a run that has no record of these must have had.
+_ADDED_LATER = {"lora_rank": 0, "keep_best": None, "class_weight": None}
 _MAY_CHANGE_IN_A_NEW_PHASE = {"data", "max_seq_length", "train_batch_size", "learning_rate", "num_warmup_steps"}
+
+
+class _Identity(TypedDict):
+    num_train_steps: int
+    label_names: NotRequired[list[str] | None]
+
+
+class _Record(TypedDict):
+    finished: bool
+    phase_start: int
+    identity: _Identity
+    starting_weights: NotRequired[str | None]  # A digest.
+    model_step: NotRequired[int]  # Of the model that a finished run kept.
 
 
 def read(output_dir: str) -> dict[str, Any] | None:
@@ -21,6 +38,7 @@ def read(output_dir: str) -> dict[str, Any] | None:
         return None
     record = files.read_json(path)
     check_format_version(record.get("format_version"), FORMAT_VERSION, path)
+    files.check_json(record, _Record, path)
     return record
 
 
@@ -54,6 +72,20 @@ def continue_from(output_dir: str, identity: dict[str, Any], flags: dict[str, An
                 "Use that run's flags, or another --output_dir."
             )
     return record | {"identity": identity, "flags": flags, "versions": _versions()}
+
+
+def with_starting_weights(
+    record: dict[str, Any], output_dir: str, source: str | None, digest: str | None
+) -> dict[str, Any]:
+    """Notes the digest of the weights that a run began with, and notices if `source` has others by now."""
+    earlier = read(output_dir)
+    began_with = earlier.get("starting_weights") if earlier else digest
+    if began_with and digest and began_with != digest:
+        changed = f"The weights of {source} have changed since the run in {output_dir} began"
+        if record["finished"]:
+            raise InputError(f"{changed}. To train from the new ones, choose another --output_dir.")
+        logger.warning("%s. It goes on from its own checkpoint.", changed)
+    return record | {"starting_weights": began_with}
 
 
 def _brief(value: Any) -> str:

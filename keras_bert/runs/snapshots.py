@@ -3,7 +3,8 @@
 import logging
 import os
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -11,10 +12,16 @@ import tensorflow as tf
 from keras_bert import files
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.models.task import BertTask
+from keras_bert.runs.history import StoredHistory
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+
+
+class _State(TypedDict, total=False):
+    data: dict[str, object]
+    history: StoredHistory
 
 
 def saved_steps(folder: str) -> list[int]:
@@ -25,11 +32,14 @@ def saved_steps(folder: str) -> list[int]:
 class Snapshots:
     """A folder of `step-N` folders. Each appears only when it is whole, and its tensors carry checksums."""
 
-    def __init__(self, folder: str, model: BertTask, keep: int) -> None:
+    def __init__(
+        self, folder: str, model: BertTask, keep: int, others: Mapping[str, tf.Variable] | None = None
+    ) -> None:
         self.folder, self._keep = folder, keep
         self._variables = {variable.path: variable for variable in (*model.weights, *model.optimizer.variables)}
         assert len(self._variables) == len(model.weights) + len(model.optimizer.variables), "paths must be distinct"
         self._variables["dropout_seed"] = model.encoder.seeds.state
+        self._variables |= others or {}
 
     def _path(self, step: int) -> str:
         return os.path.join(self.folder, f"step-{step}")
@@ -67,6 +77,7 @@ class Snapshots:
                 logger.warning("%s is damaged, so it is passed over: %s", self._path(step), str(error).splitlines()[0])
                 continue
             check_format_version(state.get("format_version"), FORMAT_VERSION, state_path)
+            files.check_json(state, _State, state_path)
             for variable, value in zip(self._variables.values(), values, strict=True):
                 variable.assign(value)
             return step, state

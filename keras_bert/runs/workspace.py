@@ -4,18 +4,21 @@ import contextlib
 import dataclasses
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 
-from keras_bert import files, sources
+from keras_bert import files, locks, sources
+from keras_bert.checkpoints.writing import refuse_existing_model
 from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
 from keras_bert.runs import record as run_record
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.snapshots import saved_steps
+from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.training.precision import policy_for
 from keras_bert.training.strategy import is_chief
 
@@ -33,6 +36,7 @@ class Workspace:
     dtype: str = "float32"
     random_seed: int = 12345
     flags: dict[str, Any] = dataclasses.field(default_factory=dict)
+    _lock: threading.Lock = dataclasses.field(default_factory=threading.Lock, init=False, repr=False, compare=False)
 
     @property
     def is_chief(self) -> bool:
@@ -41,21 +45,37 @@ class Workspace:
     def path(self, name: str) -> str:
         return os.path.join(self.output_dir, name)
 
-    def starting_point(self, spec: ModelSpec, training: bool) -> ModelSpec:
-        """A trained model in the output folder takes precedence over `init_checkpoint`, as in the original."""
+    @contextlib.contextmanager
+    def locked(self, training: bool = True) -> Iterator[None]:
+        """Refuses a second run that would train in this folder. Scoring and predicting may go on beside a run."""
         if files.gfile.exists(self.output_dir) and not files.gfile.isdir(self.output_dir):
             raise InputError(f"--output_dir={self.output_dir} is a file.")
+        if not training or not self.is_chief or self._lock.locked():
+            yield
+            return
+        is_new = not files.gfile.exists(self.output_dir)
+        try:
+            with self._lock, locks.only_writer(self.path("run"), f"the run in {self.output_dir}"):
+                yield
+        finally:
+            if is_new:
+                with contextlib.suppress(OSError):
+                    os.rmdir(self.output_dir)  # Only if the lock is all that was ever in it.
+
+    def refuse_other_model(self, vocabulary: Vocabulary | None = None) -> None:
+        """Training may replace only what its own run saved."""
+        if run_record.read(self.output_dir) is None:
+            advice = "Choose another --output_dir. To start from a model, name it with --init_checkpoint."
+            refuse_existing_model(self.output_dir, advice, vocabulary)
+
+    def starting_point(self, spec: ModelSpec, training: bool) -> ModelSpec:
+        """A trained model in the output folder takes precedence over `init_checkpoint`, as in the original."""
+        if training:
+            self.refuse_other_model()
         record = run_record.read(self.output_dir)
-        has_model = files.gfile.exists(self.output_dir) and (
+        has_model = files.gfile.isdir(self.output_dir) and (
             sources.has_model(self.output_dir) or sources.resolve(self.output_dir).tf1_prefix
         )
-        if training and record is None and not has_model and files.gfile.exists(self.path(sources.CONFIG)):
-            raise InputError(f"Training would replace {self.path(sources.CONFIG)}. Choose another --output_dir.")
-        if training and record is None and has_model:
-            raise InputError(
-                f"{self.output_dir} holds a model that training would replace. "
-                "Choose another --output_dir, and start from this model with --init_checkpoint."
-            )
         if not has_model or (training and record and not record["finished"]):
             return spec  # An unfinished run is rebuilt as it began, and then takes its checkpoint's weights.
         is_overridden = spec.init_checkpoint not in (None, self.output_dir)
@@ -92,5 +112,5 @@ class Workspace:
     def global_step(self) -> int:
         record = run_record.read(self.output_dir)
         if record and record["finished"]:
-            return int(record["identity"]["num_train_steps"])
+            return int(record.get("model_step", record["identity"]["num_train_steps"]))
         return max(saved_steps(self.path("checkpoints")), default=0)

@@ -59,18 +59,20 @@ def find_entities(tag_ids: tf.RaggedTensor, tag_names: Sequence[str]) -> Entitie
     return Entities(*(tf.RaggedTensor.from_row_splits(column, row_splits, validate=False) for column in columns))
 
 
-def _entity_set(sentences: Sequence[Sequence[str]]) -> set[tuple[int, int, bytes]]:
+def entity_set(sentences: Sequence[Sequence[str]]) -> set[tuple[tuple[int, int], str]]:
+    """Each entity's first and last word, numbered through all the sentences, and its type."""
     numbers: dict[str, int] = {"O": 0}
     ids = [numbers.setdefault(tag, len(numbers)) for tags in sentences for tag in tags]
     tag_ids = tf.RaggedTensor.from_row_lengths(tf.constant(ids, tf.int32), [len(tags) for tags in sentences])
-    return set(zip(*(column.values.numpy().tolist() for column in find_entities(tag_ids, list(numbers))), strict=True))
+    columns = (column.values.numpy().tolist() for column in find_entities(tag_ids, list(numbers)))
+    return {((first, last), kind.decode()) for first, last, kind in zip(*columns, strict=True)}
 
 
 def to_iob2(sentences: Sequence[Sequence[str]]) -> list[list[str]]:
     """Rewrites IOB1, IOBES or BMES so that every entity begins with B-. Tags with no prefix are left alone."""
     flat = [tag for tags in sentences for tag in tags]
-    for first, last, kind in _entity_set(sentences):
-        if flat[first] != (name := kind.decode()):
+    for (first, last), name in entity_set(sentences):
+        if flat[first] != name:
             flat[first : last + 1] = [f"B-{name}"] + [f"I-{name}"] * (last - first)
     remaining = iter(flat)
     return [[next(remaining) for _ in tags] for tags in sentences]
@@ -79,7 +81,7 @@ def to_iob2(sentences: Sequence[Sequence[str]]) -> list[list[str]]:
 def score(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
     """Precision, recall and F1 over whole entities, and accuracy over words."""
     same = [a == b for tags in zip(true, predicted, strict=True) for a, b in zip(*tags, strict=True)]
-    return set_scores(_entity_set(true), _entity_set(predicted)) | {"accuracy": sum(same) / max(len(same), 1)}
+    return set_scores(entity_set(true), entity_set(predicted)) | {"accuracy": sum(same) / max(len(same), 1)}
 
 
 def set_scores(wanted: Set[object], found: Set[object]) -> dict[str, float]:

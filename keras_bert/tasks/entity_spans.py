@@ -4,7 +4,7 @@ import bisect
 import itertools
 import logging
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from keras_bert.errors import InputError
@@ -18,6 +18,31 @@ class Span(NamedTuple):
     start: int
     end: int
     label: str
+
+
+def tag_names(types: Iterable[str]) -> tuple[str, ...]:
+    """O first, then the B- and I- of each type."""
+    return ("O", *(f"{prefix}-{name}" for name in sorted(set(types)) for prefix in "BI"))
+
+
+def are_spans(texts: object, labels: object) -> bool:
+    """Whether a tagger is given whole texts with rows of spans, and not of tags. Rows that are all empty count."""
+    if not isinstance(texts, Collection) or not isinstance(labels, Collection) or isinstance(texts, Mapping):
+        return False
+    if not all(isinstance(text, str) for text in texts):
+        return False
+    first: object = next((each for row in labels for each in row), {})
+    if isinstance(first, Mapping):
+        return True
+    return isinstance(first, list | tuple) and len(first) == 3 and isinstance(first[2], str)
+
+
+def parse_rows(texts: Iterable[str], rows: Iterable[Sequence[object]]) -> list[list[Span]]:
+    return [parse_spans(text, row, f"Text {index}") for index, (text, row) in enumerate(zip(texts, rows, strict=False))]
+
+
+def cut_words(texts: Sequence[str], bounds: Sequence[Bounds]) -> list[list[str]]:
+    return [[text[start:end] for start, end in each] for text, each in zip(texts, bounds, strict=True)]
 
 
 def parse_spans(text: str, given: Sequence[object], where: str) -> list[Span]:

@@ -43,9 +43,8 @@ def confusion_matrix(pairs: collections.Counter[tuple[str, str]], path: str) -> 
         axes.text(column, row, counts[row, column], ha="center", va="center_baseline", size=font_size - 1)
 
     labels = [f"{name[:39]}…" if len(name) > 40 else name for name in names]
-    style = {"size": font_size, "parse_math": False}
-    axes.set_yticks(range(len(names)), labels, **style)
-    axes.set_xticks(range(len(names)), labels, rotation=90, **style)
+    axes.set_yticks(range(len(names)), labels, size=font_size, parse_math=False)
+    axes.set_xticks(range(len(names)), labels, rotation=90, size=font_size, parse_math=False)
     edges = np.arange(len(names)) - 0.5
     for draw in (axes.hlines, axes.vlines):
         draw(edges, -0.5, len(names) - 0.5, color="0.9", linewidth=0.5)
@@ -75,11 +74,12 @@ def _by_likeness(counts: np.ndarray) -> np.ndarray:
 def learning_curve(losses: Curves, scores: Curves, best_step: int | None, path: str) -> None:
     from matplotlib.figure import Figure
 
-    panels = {name: curves for name, curves in {"Loss": losses, "Score": scores}.items() if curves}
+    panels = {name: curves for name, curves in {"Loss": losses, "Score": scores}.items() if any(curves.values())}
     figure = Figure(figsize=(5.5 * len(panels), 3.8), layout="constrained")
     for axes, (title, curves) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         for name, values in curves.items():
-            axes.plot(list(values), list(values.values()), marker="o" if len(values) < 30 else None, label=name)
+            if values:
+                axes.plot(list(values), list(values.values()), marker="o" if len(values) < 30 else None, label=name)
         if best_step is not None:
             axes.axvline(best_step, color="0.4", linestyle="--", label="the model that is kept")
         axes.set(xlabel="Step", ylabel=title)

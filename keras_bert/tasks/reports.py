@@ -2,32 +2,39 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence, Set
 
 import numpy as np
 
 from keras_bert import files
-from keras_bert.tasks import plots
+from keras_bert.tasks import plots, squad
 from keras_bert.tasks.tables.delimited import write_rows
 
 logger = logging.getLogger(__name__)
 
 MAX_MISTAKES = 100
+_CONTEXT_WORDS = 8
 CLASS_SCORES, MISTAKES, CONFUSION = "eval_classes.csv", "eval_mistakes.csv", "eval_confusion.png"
 
 Row = dict[str, str | int | float]
 Texts = Sequence[Sequence[str]]  # One column, or two for pairs.
+Entities = Set[tuple[Hashable, str]]  # Each one's place and type.
 
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """`confusion` counts each pair of a true and a predicted label."""
+    """`confusion` counts each pair of a true and a predicted label.
+
+    `constant` is the prediction, if it is the same throughout although the labels are not.
+    """
 
     classes: list[Row] = dataclasses.field(default_factory=list)
     mistakes: list[Row] = dataclasses.field(default_factory=list)
     confusion: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)
+    constant: str | None = None
 
     def write(self, folder: str) -> None:
         """A file that this report has nothing for is removed, since it would tell of an earlier evaluation."""
@@ -41,12 +48,11 @@ class Report:
             plots.confusion_matrix(self.confusion, path)
 
     def warn_of_one_class(self, name: str) -> None:
-        true, predicted = ({pair[side] for pair in self.confusion} for side in (0, 1))
-        if len(predicted) == 1 < len(true):
+        if self.constant is not None:
             logger.warning(
                 "The model predicts %r throughout %s, so it has learned nothing of use. Try more epochs, another "
                 "--learning_rate or, if that class is by far the commonest, --class_weight=balanced.",
-                *(predicted.pop(), name),
+                *(self.constant, name),
             )
 
 
@@ -69,7 +75,7 @@ def for_classes(texts: Texts, names: Sequence[str], true: np.ndarray, probabilit
         for row in most_confident(true != predicted, confidence)
     ]
     confusion = collections.Counter((names[a], names[b]) for a, b in zip(true, predicted, strict=True))
-    return Report(list(map(class_row, names, *counts)), mistakes, confusion)
+    return Report(list(map(class_row, names, *counts)), mistakes, confusion, _constant(confusion.keys()))
 
 
 def for_multi_label(texts: Texts, names: Sequence[str], true: np.ndarray, probabilities: np.ndarray) -> Report:
@@ -86,7 +92,8 @@ def for_multi_label(texts: Texts, names: Sequence[str], true: np.ndarray, probab
         }
         for row, column in (divmod(index, len(names)) for index in worst)
     ]
-    return Report(list(map(class_row, names, *counts)), mistakes)
+    sets = ([", ".join(itertools.compress(names, row)) or "no label" for row in flags] for flags in (wanted, found))
+    return Report(list(map(class_row, names, *counts)), mistakes, constant=_constant(set(zip(*sets, strict=True))))
 
 
 def for_scores(texts: Texts, true: np.ndarray, predicted: np.ndarray) -> Report:
@@ -114,13 +121,31 @@ def for_choices(texts: Sequence[str], choices: Texts, true: np.ndarray, probabil
     return Report(mistakes=mistakes)
 
 
+def for_answers(questions: Sequence[squad.Question], predicted: Sequence[str], confidence: np.ndarray) -> Report:
+    """A mistake is an answer that matches none of those that are given."""
+    wrong = [
+        question.answers is not None and not squad.score([question], {question.id: answer})["exact_match"]
+        for question, answer in zip(questions, predicted, strict=True)
+    ]
+    mistakes: list[Row] = []
+    for row in most_confident(np.array(wrong), confidence):
+        question = questions[row]
+        mistakes.append(
+            {"id": question.id, "question": question.question}
+            | {"answer": question.answers[0][0] if question.answers else "", "predicted_answer": predicted[row]}
+            | {"probability": rounded(confidence[row])}
+        )
+    return Report(mistakes=mistakes)
+
+
 def for_entities(
-    sentences: Texts, true: Texts, predicted: Texts, confidence: Sequence[Sequence[float]], types: "EntityCounts"
+    sentences: Texts, true: Texts, predicted: Sequence[Sequence[tuple[str, float]]], entities: tuple[Entities, Entities]
 ) -> Report:
-    """The scores count whole entities. The mistakes and the confusion are those of single words."""
+    """The scores count the true and the predicted `entities`. The mistakes and the confusion are of single words."""
     places = [(row, index) for row, words in enumerate(sentences) for index in range(len(words))]
-    wanted, found = ([tag for tags in each for tag in tags] for each in (true, predicted))
-    sureness = np.array([value for values in confidence for value in values])
+    wanted = [tag for tags in true for tag in tags]
+    found = [tag for row in predicted for tag, _ in row]
+    sureness = np.array([probability for row in predicted for _, probability in row])
     mistakes: list[Row] = []
     for word in most_confident(np.array(wanted) != np.array(found), sureness):
         row, index = places[word]
@@ -129,8 +154,16 @@ def for_entities(
             {"word": sentences[row][index], "context": around, "tag": wanted[word], "predicted_tag": found[word]}
             | {"probability": rounded(sureness[word])}
         )
-    classes = [class_row(name, *counts) for name, counts in types.items()]
-    return Report(classes, mistakes, collections.Counter(zip(wanted, found, strict=True)))
+    groups = entities[0] & entities[1], entities[1], entities[0]
+    counts = [collections.Counter(name for _, name in group) for group in groups]
+    classes = [class_row(name, *(each[name] for each in counts)) for name in sorted(counts[1] | counts[2])]
+    confusion = collections.Counter(zip(wanted, found, strict=True))
+    return Report(classes, mistakes, confusion, _constant(confusion.keys()))
+
+
+def _constant(pairs: Set[tuple[str, str]]) -> str | None:
+    true, predicted = ({pair[side] for pair in pairs} for side in (0, 1))
+    return predicted.pop() if len(predicted) == 1 < len(true) else None
 
 
 def most_confident(wrong: np.ndarray, confidence: np.ndarray) -> Iterable[int]:

@@ -7,7 +7,7 @@ from typing import TypedDict
 from keras_bert import files
 from keras_bert.errors import InputError
 from keras_bert.tasks.columns import Columns, texts_in
-from keras_bert.tasks.entity_spans import Span, parse_spans
+from keras_bert.tasks.entity_spans import Span, parse_spans, tag_names
 from keras_bert.tasks.label_space import label_key
 from keras_bert.tasks.tables.table import Cell, Table, TableFile, is_blank
 
@@ -27,9 +27,7 @@ class SpannedText:
 
     @property
     def label_names(self) -> tuple[str, ...]:
-        """O first, then the B- and I- of each type."""
-        types = sorted({span.label for spans in self.spans for span in spans})
-        return ("O", *(f"{prefix}-{name}" for name in types for prefix in "BI"))
+        return tag_names(span.label for spans in self.spans for span in spans)
 
 
 def read_spans(file: TableFile, columns: Columns) -> SpannedText:

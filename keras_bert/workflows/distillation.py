@@ -57,16 +57,17 @@ def distill(
     settings = teacher.settings() | _pair_setting(teacher, data)
     if job.max_seq_length:
         settings["max_seq_length"] = job.max_seq_length
-    student = _student(job, teacher, student_layers, settings)
-    rows = Feeder(student).rows(_taught(teacher, student, data, lesson, job.predict_batch_size))
-    labels = [str(each.labels if isinstance(each, Examples) else each.tags).encode() for each in data]
-    origin = {
-        "teacher": fine_tuning.digest(weight.numpy() for weight in teacher.weights),
-        "labels": fine_tuning.digest(labels),
-        "student_layers": list(student_layers),
-        **dataclasses.asdict(lesson),
-    }
-    job.train(student, rows, loss=_loss(teacher.labels, lesson), label_origin=origin)
+    with job.workspace.locked():
+        student = _student(job, teacher, student_layers, settings)
+        rows = Feeder(student).rows(_taught(teacher, student, data, lesson, job.predict_batch_size))
+        labels = [str(each.labels if isinstance(each, Examples) else each.tags).encode() for each in data]
+        origin = {
+            "teacher": fine_tuning.digest(weight.numpy() for weight in teacher.weights),
+            "labels": fine_tuning.digest(labels),
+            "student_layers": list(student_layers),
+            **dataclasses.asdict(lesson),
+        }
+        job.train(student, rows, loss=_loss(teacher.labels, lesson), label_origin=origin)
 
     results: Results = {"teacher_parameters": teacher.count_params(), "student_parameters": student.count_params()}
     if dev:
@@ -112,7 +113,7 @@ def _taught(teacher: Model, student: Model, data: Sequence[Data], lesson: Lesson
 
     tables = [each for each in data if isinstance(each, Examples)]
     for table in tables:
-        fine_tuning.report_truncation(student, table.name, table.texts)
+        fine_tuning.report_truncation(student, table.name, [table.texts])
         labels = None if table.labels is None else encoded_labels(teacher, table)
         targets.append(_targets(teacher.labels, Classification().predict(teacher, table, batch_size), labels, lesson))
     segments = zip(*(table.texts for table in tables), strict=True)

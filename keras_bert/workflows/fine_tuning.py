@@ -4,12 +4,11 @@ import dataclasses
 import hashlib
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from keras_bert import files
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.errors import InputError
 from keras_bert.models.feeding import columns
@@ -20,19 +19,29 @@ from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.loading import model_class
 from keras_bert.models.pretrained import Settings
 from keras_bert.models.task import BertTask
+from keras_bert.runs.history import History, Selection
 from keras_bert.runs.loop import TrainingOptions, train
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.workspace import Workspace
+from keras_bert.tasks import plots
 from keras_bert.tasks.label_space import LabelSpace
+from keras_bert.tasks.reports import Report
+from keras_bert.tasks.unlabelled import Unlabelled
 from keras_bert.training import batches
 from keras_bert.training.objectives import LossFunction
+from keras_bert.workflows.predictions import refuse_own_output
 
 logger = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=BertTask)
-D = TypeVar("D")  # The examples of one file.
+D = TypeVar("D", bound="Named")  # The examples of one file.
 P = TypeVar("P")  # The predictions for them.
 Results = dict[str, float]
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
 
 
 class Routine(Generic[M, D, P]):
@@ -56,19 +65,42 @@ class Routine(Generic[M, D, P]):
     def training_data(self, model: M, examples: D) -> Data:
         raise NotImplementedError
 
+    def class_counts(self, model: M, examples: D) -> np.ndarray:
+        """How often each of the model's labels is the true one."""
+        raise InputError("--class_weight needs one class for each example or word, which this task does not have.")
+
     def predict(self, model: M, examples: D, batch_size: int) -> P:
         raise NotImplementedError
 
     def score(self, model: M, examples: D, predictions: P) -> Results:
         raise NotImplementedError
 
+    def score_names(self, model: M) -> tuple[str, ...]:
+        """The scores by which the best model may be chosen, the usual one first."""
+        raise NotImplementedError
+
+    def report(self, model: M, examples: D, predictions: P) -> Report:
+        return Report()
+
     def write(self, model: M, examples: D, predictions: P, workspace: Workspace) -> None:
+        raise NotImplementedError
+
+    def check_table(self, model: M, table: Unlabelled[Any]) -> None:
+        """As `check`, for a table that is predicted a part at a time."""
+
+    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
+        """Predicts and writes, a part at a time."""
         raise NotImplementedError
 
 
 @dataclasses.dataclass(frozen=True)
 class FineTuning:
-    """How to fine-tune, whatever the task."""
+    """How to fine-tune, whatever the task.
+
+    With `keep_best`, the model is scored after each epoch, or each `options.eval_steps`, and the run ends with the
+    one that had the best `best_metric`. `early_stopping_patience` does the same, and stops after so many scores with
+    no better. `class_weight="balanced"` gives every class the same share of the loss.
+    """
 
     spec: ModelSpec
     workspace: Workspace
@@ -78,31 +110,86 @@ class FineTuning:
     max_seq_length: int | None = None
     eval_batch_size: int = 8
     predict_batch_size: int = 8
+    keep_best: bool = False
+    early_stopping_patience: int | None = None
+    best_metric: str | None = None
+    class_weight: str | None = None
 
-    def run(self, routine: Routine[M, D, P], train: D | None, dev: D | None, test: D | None) -> Results:
+    def __post_init__(self) -> None:
+        if self.class_weight not in (None, "balanced"):
+            raise InputError(f"class_weight must be 'balanced' or None, but is {self.class_weight!r}.")
+        if self.early_stopping_patience is not None and self.early_stopping_patience < 1:
+            raise InputError(f"early_stopping_patience must be at least 1, but is {self.early_stopping_patience}.")
+        if self.best_metric and not self.selects:
+            raise InputError("--best_metric needs --keep_best or --early_stopping_patience.")
+
+    @property
+    def selects(self) -> bool:
+        return self.keep_best or self.early_stopping_patience is not None
+
+    def run(
+        self, routine: Routine[M, D, P], train: D | None, dev: D | None, test: D | Unlabelled[Any] | None
+    ) -> Results:
         """Trains on `train`, scores `dev` and predicts `test`, each if given, and returns the scores."""
         for labelled in filter(None, (train, dev)):
             routine.require_labels(labelled)
-        model = self.load(routine.task, bool(train), **routine.settings(train))
-        routine.prepare(model, bool(train))
-        for examples in {id(each): each for each in (train, dev, test) if each}.values():
-            routine.check(model, examples)
+        if train and self.selects and not dev:
+            raise InputError(
+                "--keep_best and --early_stopping_patience need examples to score: pass --do_eval and --eval_file or, "
+                "to run_squad, --do_predict and a --predict_file with answers."
+            )
+        with self.workspace.locked(bool(train)):
+            model = self.load(routine.task, bool(train), **routine.settings(train))
+            routine.prepare(model, bool(train))
+            for examples in {id(each): each for each in (train, dev, test) if each}.values():
+                if isinstance(examples, Unlabelled):
+                    refuse_own_output(examples, self.workspace)
+                    routine.check_table(model, examples)
+                else:
+                    routine.check(model, examples)
+            if train:
+                self._train_on(routine, model, train, dev)
+            return self._score_and_predict(routine, model, dev, test)
 
+    def _train_on(self, routine: Routine[M, D, P], model: M, examples: D, dev: D | None) -> None:
         def evaluate() -> Results:
             assert dev
             return routine.score(model, dev, routine.predict(model, dev, self.eval_batch_size))
 
-        if train:
-            rows = Feeder(model).rows(routine.training_data(model, train))
-            self.train(model, rows, evaluate if dev else None)
-        if not test:
-            return self.report(evaluate()) if dev else {}
+        metric = self._metric(routine.score_names(model)) if self.selects else None
+        weights = _balanced(routine.class_counts(model, examples)) if self.class_weight else None
+        rows = Feeder(model).rows(routine.training_data(model, examples))
+        history = self.train(model, rows, evaluate if dev else None, class_weight=weights, metric=metric)
+        if history and dev and self.workspace.is_chief and plots.available():
+            history.plot(self.workspace.path("learning_curve.png"))
 
-        results = self.report(evaluate()) if dev and dev is not test else {}
-        predictions = routine.predict(model, test, self.predict_batch_size)
-        if self.workspace.is_chief:
-            routine.write(model, test, predictions, self.workspace)
-        return self.report(routine.score(model, test, predictions)) if dev is test else results
+    def _metric(self, names: tuple[str, ...]) -> str:
+        """Accuracy would favour the very classes that `class_weight` is to hold back."""
+        usual = "f1" if self.class_weight and "f1" in names else names[0]
+        metric = (self.best_metric or usual).lower().removeprefix("eval_")
+        if metric not in names:
+            raise InputError(f"--best_metric must be one of {', '.join(names)} for this task, not {metric}.")
+        return metric
+
+    def _score_and_predict(
+        self, routine: Routine[M, D, P], model: M, dev: D | None, test: D | Unlabelled[Any] | None
+    ) -> Results:
+        results: Results = {}
+        if dev:
+            predictions = routine.predict(model, dev, self.predict_batch_size if dev is test else self.eval_batch_size)
+            results = self.report(routine.score(model, dev, predictions))
+            if self.workspace.is_chief:
+                report = routine.report(model, dev, predictions)
+                report.write(self.workspace.output_dir)
+                report.warn_of_one_class(dev.name)
+        if isinstance(test, Unlabelled):
+            routine.predict_table(model, test, self.predict_batch_size, self.workspace)
+        elif test:
+            if test is not dev:
+                predictions = routine.predict(model, test, self.predict_batch_size)
+            if self.workspace.is_chief:
+                routine.write(model, test, predictions, self.workspace)
+        return results
 
     def load(self, cls: type[M], training: bool, **settings: Any) -> M:
         spec = self.workspace.starting_point(self.spec, training)
@@ -133,16 +220,32 @@ class FineTuning:
         evaluate: Callable[[], Results] | None = None,
         loss: LossFunction | None = None,
         label_origin: dict[str, Any] | None = None,
-    ) -> None:
+        class_weight: dict[int, float] | None = None,
+        metric: str | None = None,
+    ) -> History | None:
         """As many steps as the original takes: whole batches, with the epochs laid end to end.
 
         Computed labels may differ by rounding in a resumed run, so `label_origin` is compared in their place.
+        The best model is chosen by `metric`, which `evaluate` must give.
         """
-        steps = max(int(columns.count_examples(rows.x) / self.options.train_batch_size * self.num_train_epochs), 1)
-        warmup_steps = int(steps * self.warmup_proportion)
-        periodic = evaluate if self.options.eval_steps else None
-        data = _RowData(model, rows, label_origin)
-        train(model, data, self.workspace, self.options, steps, warmup_steps, periodic, loss)
+        if (self.selects and not metric) or (self.class_weight and not class_weight):
+            raise InputError("This job takes none of keep_best, early_stopping_patience and class_weight.")
+        per_epoch = columns.count_examples(rows.x) / self.options.train_batch_size
+        steps = max(int(per_epoch * self.num_train_epochs), 1)
+        eval_steps = self.options.eval_steps or max(int(per_epoch), 1)
+        selection = Selection(metric, eval_steps, self.early_stopping_patience) if metric else None
+        return train(
+            model,
+            _RowData(model, rows, label_origin, class_weight),
+            self.workspace,
+            self.options,
+            steps,
+            int(steps * self.warmup_proportion),
+            evaluate if self.options.eval_steps or selection else None,
+            loss,
+            origin=self.spec,
+            selection=selection,
+        )
 
     def report(self, scores: Results) -> Results:
         """Writes `eval_results.txt` under the original's keys."""
@@ -159,18 +262,25 @@ class _RowData:
     model: BertTask
     rows: Data
     label_origin: dict[str, Any] | None
+    class_weight: dict[int, float] | None
 
     def identity(self) -> dict[str, Any]:
         compared = tf.nest.flatten(self.rows.x if self.label_origin else self.rows.given())
         described = f"{columns.count_examples(self.rows.x)} training rows, {digest(compared)}"
-        return {"data": described, **(self.label_origin or {})}
+        return {"data": described, "class_weight": self.class_weight and "balanced", **(self.label_origin or {})}
 
     def batches(self, batch_size: int, seed: int, start_step: int, state: dict[str, Any]) -> tf.data.Dataset:
         numbers = batches.endless_passes(columns.count_examples(self.rows.x), batch_size, seed, start_step)
-        return Feeder(self.model, batch_size).batches_of(self.rows, numbers)
+        return Feeder(self.model, batch_size, class_weight=self.class_weight).batches_of(self.rows, numbers)
 
     def state(self, batch_size: int, seed: int, step: int) -> dict[str, Any]:
         return {}
+
+
+def _balanced(counts: np.ndarray) -> dict[int, float]:
+    """Each class that occurs weighs as much in all as any other, and the mean weight of an example is 1."""
+    present = np.flatnonzero(counts)
+    return {int(index): float(counts.sum() / (len(present) * counts[index])) for index in present}
 
 
 def digest(tensors: Iterable[tf.Tensor | np.ndarray | bytes]) -> str:
@@ -186,18 +296,14 @@ def text_columns(model: BertTask, x: object) -> Texts:
     return texts
 
 
-def report_truncation(model: BertTask, name: str, x: object) -> None:
-    texts = text_columns(model, x)
-    count = sum(int(np.sum(model.traced(model.is_truncated, part))) for part in columns.in_parts(texts))
-    log_truncation(name, count, columns.count_examples(texts), model.max_seq_length)
+def report_truncation(model: BertTask, name: str, parts: Iterable[object]) -> None:
+    count = total = 0
+    for texts in (text_columns(model, x) for x in parts):
+        count += sum(int(np.sum(model.traced(model.is_truncated, part))) for part in columns.in_parts(texts))
+        total += columns.count_examples(texts)
+    log_truncation(name, count, total, model.max_seq_length)
 
 
 def log_truncation(name: str, count: int, total: int, length: int) -> None:
     level = logging.WARNING if count > total / 10 else logging.INFO
     logger.log(level, "%s: %d of %d examples are truncated (max_seq_length=%d).", name, count, total, length)
-
-
-def write_probabilities(workspace: Workspace, probabilities: np.ndarray) -> None:
-    """`test_results.tsv`, as the original writes it."""
-    rows = ("\t".join(map(str, row)) + "\n" for row in probabilities)
-    files.write_text(workspace.path("test_results.tsv"), "".join(rows))

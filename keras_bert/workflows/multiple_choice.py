@@ -5,14 +5,19 @@ import numpy as np
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.multiple_choice import BertMultipleChoice
 from keras_bert.runs.workspace import Workspace
-from keras_bert.tasks import metrics
-from keras_bert.tasks.swag import Choices
+from keras_bert.tasks import metrics, reports
+from keras_bert.tasks.swag import Choices, Questions
+from keras_bert.tasks.unlabelled import Unlabelled
 from keras_bert.workflows import fine_tuning
 from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+from keras_bert.workflows.predictions import PROBABILITIES, Predicted, probability_lines, write_predictions
 
 
 def run_multiple_choice(
-    job: FineTuning, train: Choices | None = None, dev: Choices | None = None, test: Choices | None = None
+    job: FineTuning,
+    train: Choices | None = None,
+    dev: Choices | None = None,
+    test: Choices | Unlabelled[Questions] | None = None,
 ) -> Results:
     """Trains on `train`, scores `dev` and predicts `test`, each if given, and returns the scores."""
     return job.run(Choosing(), train, dev, test)
@@ -27,20 +32,51 @@ class Choosing(Routine[BertMultipleChoice, Choices, np.ndarray]):
         examples.require_labels()
 
     def check(self, model: BertMultipleChoice, examples: Choices) -> None:
-        fine_tuning.report_truncation(model, examples.name, (examples.texts, examples.choices))
+        fine_tuning.report_truncation(model, examples.name, [(examples.texts, examples.choices)])
 
     def training_data(self, model: BertMultipleChoice, examples: Choices) -> Data:
         return Data((examples.texts, examples.choices), examples.labels)
 
     def predict(self, model: BertMultipleChoice, examples: Choices, batch_size: int) -> np.ndarray:
-        texts = fine_tuning.text_columns(model, (examples.texts, examples.choices))
-        return np.asarray(model.logits_of(texts, batch_size))
+        return _logits(model, (examples.texts, examples.choices), batch_size)
 
     def score(self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray) -> Results:
         scores = metrics.class_scores(np.array(examples.labels), predictions)
-        return {name: scores[name] for name in ("loss", "accuracy")}
+        return {name: scores[name] for name in self.score_names(model)}
+
+    def score_names(self, model: BertMultipleChoice) -> tuple[str, ...]:
+        return "accuracy", "loss"
+
+    def report(self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray) -> reports.Report:
+        probabilities = model.finish(predictions)["probabilities"].numpy()
+        return reports.for_choices(examples.texts, examples.choices, np.array(examples.labels), probabilities)
 
     def write(
         self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray, workspace: Workspace
     ) -> None:
-        fine_tuning.write_probabilities(workspace, model.finish(predictions)["probabilities"].numpy())
+        _finished(model, predictions).write_lines(workspace)
+
+    def check_table(self, model: BertMultipleChoice, table: Unlabelled[Questions]) -> None:
+        fine_tuning.report_truncation(model, table.name, table.parts())
+
+    def predict_table(
+        self, model: BertMultipleChoice, table: Unlabelled[Questions], batch_size: int, workspace: Workspace
+    ) -> None:
+        def predict(questions: Questions) -> Predicted:
+            return _finished(model, _logits(model, questions, batch_size))
+
+        write_predictions(table, predict, {"predicted_label": 0, "probability": 1.0}, workspace)
+
+
+def _logits(model: BertMultipleChoice, questions: Questions, batch_size: int) -> np.ndarray:
+    return np.asarray(model.logits_of(fine_tuning.text_columns(model, questions), batch_size))
+
+
+def _finished(model: BertMultipleChoice, logits: np.ndarray) -> Predicted:
+    finished = model.finish(logits)
+    probabilities = finished["probabilities"].numpy()
+    columns = {
+        "predicted_label": finished["choice"].numpy().tolist(),
+        "probability": list(map(reports.rounded, probabilities.max(1))),
+    }
+    return Predicted(columns, {PROBABILITIES: probability_lines(probabilities)})

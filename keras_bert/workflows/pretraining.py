@@ -78,11 +78,22 @@ def pretrain(
     for name in ("max_seq_length", "max_predictions_per_seq"):
         if (given := getattr(job, name)) not in (None, stored := getattr(shards.shape, name)):
             raise InputError(f"--{name} is {given}, but the records of {job.input_file} have {stored}. Leave it out.")
-    has_pairs = shards.flags.get("next_sentence", True)
-    if job.next_sentence and not has_pairs:
+    if job.next_sentence and not shards.has_pairs:
         raise InputError(f"--next_sentence needs pairs, but {job.input_file} has single segments.")
 
-    spec = workspace.starting_point(spec, job.do_train)
+    with workspace.locked(job.do_train), shards.naming_damage(), held_out.naming_damage():
+        return _run(job, spec, workspace, options or TrainingOptions(), shards, held_out)
+
+
+def _run(
+    job: PretrainingJob,
+    origin: ModelSpec,
+    workspace: Workspace,
+    options: TrainingOptions,
+    shards: Shards,
+    held_out: Shards,
+) -> dict[str, float]:
+    spec = workspace.starting_point(origin, job.do_train)
     shards.vocabulary = spec.vocabulary(shards.vocabulary, f"the shards {job.input_file}")
     if shards.vocabulary and held_out.vocabulary not in (None, shards.vocabulary):
         raise InputError(
@@ -95,7 +106,7 @@ def pretrain(
         vocabulary=shards.vocabulary,
         causal=job.left_to_right,
         max_seq_length=shards.shape.max_seq_length,
-        next_sentence=job.next_sentence if has_pairs else False,
+        next_sentence=job.next_sentence if shards.has_pairs else False,
     )
     for each in {shards, held_out}:
         _check_fit(each, model)
@@ -116,10 +127,11 @@ def pretrain(
             model,
             data,
             workspace,
-            options or TrainingOptions(),
+            options,
             *steps,
             evaluate if job.eval_file else None,
             extendable=True,
+            origin=origin,
         )
     if not job.do_eval:
         return {}

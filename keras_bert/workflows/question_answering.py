@@ -12,7 +12,7 @@ from keras_bert.models.feeding.columns import Data
 from keras_bert.models.pretrained import Settings
 from keras_bert.models.question_answerer import BertQuestionAnswerer
 from keras_bert.runs.workspace import Workspace
-from keras_bert.tasks import spans, squad
+from keras_bert.tasks import reports, spans, squad
 from keras_bert.text.strings import to_python
 from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
 
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 class Questions(NamedTuple):
     """The questions of one file, and for a training file those that have a usable answer, with its offsets."""
 
-    path: str
+    name: str
     questions: list[squad.Question]
     answered: list[tuple[squad.Question, tuple[int, int]]]
 
@@ -82,7 +82,7 @@ class Answering(Routine[BertQuestionAnswerer, Questions, spans.Candidates]):
         cut = int(np.sum(lengths > model.max_query_length))
         logger.info(
             "%s: %d of %d questions are truncated. Contexts are read whole, in windows.",
-            examples.path,
+            examples.name,
             cut,
             len(lengths),
         )
@@ -105,6 +105,13 @@ class Answering(Routine[BertQuestionAnswerer, Questions, spans.Candidates]):
             best_spans, null_odds = examples.by_id(predictions.text[:, 1]), examples.by_id(chosen["null_odds"])
             scores["best_threshold"], scores["best_f1"] = squad.best_threshold(scored, best_spans, null_odds)
         return scores
+
+    def score_names(self, model: BertQuestionAnswerer) -> tuple[str, ...]:
+        return ("f1", "exact_match") if model.null_threshold is None else ("f1", "exact_match", "best_f1")
+
+    def report(self, model: BertQuestionAnswerer, examples: Questions, predictions: spans.Candidates) -> reports.Report:
+        chosen = spans.choose(predictions, model.null_threshold)
+        return reports.for_answers(examples.questions, to_python(chosen["answer"]), chosen["score"].numpy())
 
     def write(
         self, model: BertQuestionAnswerer, examples: Questions, predictions: spans.Candidates, workspace: Workspace

@@ -1,7 +1,9 @@
 """Fine-tuning, scoring and predicting with a tagger."""
 
 import dataclasses
+import itertools
 import logging
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,20 +13,27 @@ from keras_bert.models.feeding.columns import Data
 from keras_bert.models.pretrained import Settings
 from keras_bert.models.tagger import BertTagger
 from keras_bert.runs.workspace import Workspace
-from keras_bert.tasks import entities
+from keras_bert.tasks import entities, reports
 from keras_bert.tasks.conll import TaggedText, format_conll
+from keras_bert.tasks.entity_spans import cut_words, tags_from_spans
+from keras_bert.tasks.label_space import LabelSpace
+from keras_bert.tasks.span_files import SpannedText
+from keras_bert.tasks.unlabelled import Unlabelled
 from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+from keras_bert.workflows.predictions import Predicted, write_predictions
 
 logger = logging.getLogger(__name__)
 
-Tags = list[list[str]]
+Labelled = TaggedText | SpannedText
+Predictions = list[list[tuple[str, float]]]  # Each word's tag and its probability.
+_AN_ENTITY = {"text": "", "label": "", "score": 1.0, "start": 0, "end": 0}
 
 
 def run_tagger(
     job: FineTuning,
-    train: TaggedText | None = None,
-    dev: TaggedText | None = None,
-    test: TaggedText | None = None,
+    train: Labelled | None = None,
+    dev: Labelled | None = None,
+    test: TaggedText | Unlabelled[list[str]] | None = None,
     document_context: bool = False,
     doc_stride: int | None = None,
 ) -> Results:
@@ -35,46 +44,128 @@ def run_tagger(
     return job.run(Tagging(document_context, doc_stride), train, dev, test)
 
 
+class _Split(NamedTuple):
+    """Texts with spans, as words with tags. `bounds` has each word's text, start and end, through all the texts."""
+
+    origin: SpannedText
+    words: TaggedText
+    bounds: list[tuple[int, int, int]]
+
+
 @dataclasses.dataclass(frozen=True)
-class Tagging(Routine[BertTagger, TaggedText, Tags]):
+class Tagging(Routine[BertTagger, Labelled, Predictions]):
     task = BertTagger
     document_context: bool = False
     doc_stride: int | None = None
+    _splits: dict[int, _Split] = dataclasses.field(default_factory=dict, init=False)
 
-    def require_labels(self, examples: TaggedText) -> None:
-        examples.require_tags()
+    def require_labels(self, examples: Labelled) -> None:
+        if isinstance(examples, TaggedText):
+            examples.require_tags()
 
-    def settings(self, train: TaggedText | None) -> Settings:
+    def settings(self, train: Labelled | None) -> Settings:
         return {"label_names": train and train.label_names, "doc_stride": self.doc_stride}
 
-    def check(self, model: BertTagger, examples: TaggedText) -> None:
-        if self.document_context and not any(examples.documents):
-            raise InputError(
-                f"--document_context needs -DOCSTART- lines between documents, and {examples.name} has none."
-            )
-        lengths = model.require_tokenizer()([" ".join(words) for words in examples.sentences]).row_lengths()
-        long = int(np.sum(lengths > model.max_seq_length - 2))
-        logger.info(
-            "%s: 0 of %d sentences are truncated; %d need more than one window.", examples.name, len(lengths), long
-        )
+    def _words(self, model: BertTagger, examples: Labelled) -> TaggedText:
+        return examples if isinstance(examples, TaggedText) else self._split(model, examples).words
 
-    def training_data(self, model: BertTagger, examples: TaggedText) -> Data:
-        sentences, tags = examples.sentences, examples.require_tags()
+    def _split(self, model: BertTagger, examples: SpannedText) -> _Split:
+        """Words are those that `tag` finds, so a model meets them later as it did in training."""
+        if id(examples) not in self._splits:
+            bounds = model.word_bounds(examples.texts)
+            places = [f"line {line}" for line in examples.lines]
+            tags = tags_from_spans(examples.texts, bounds, examples.spans, examples.name, places)
+            sentences = cut_words(examples.texts, bounds)
+            words = TaggedText(examples.name, sentences, tags, list(range(1, len(tags) + 1)))
+            flat = [(row, start, end) for row, each in enumerate(bounds) for start, end in each]
+            self._splits[id(examples)] = _Split(examples, words, flat)
+        return self._splits[id(examples)]
+
+    def check(self, model: BertTagger, examples: Labelled) -> None:
+        text = self._words(model, examples)
+        if self.document_context and not any(text.documents):
+            raise InputError(
+                f"--document_context needs -DOCSTART- or `# newdoc` lines between documents, and {text.name} has none."
+            )
+        lengths = model.require_tokenizer()([" ".join(words) for words in text.sentences]).row_lengths()
+        long = int(np.sum(lengths > model.max_seq_length - 2))
+        logger.info("%s: 0 of %d sentences are truncated; %d need more than one window.", text.name, len(lengths), long)
+
+    def training_data(self, model: BertTagger, examples: Labelled) -> Data:
+        text = self._words(model, examples)
+        sentences, tags = text.sentences, text.require_tags()
         if self.document_context:
-            return Data(examples.join_documents(sentences), examples.join_documents(tags))
+            return Data(text.join_documents(sentences), text.join_documents(tags))
         return Data(sentences, tags)
 
-    def predict(self, model: BertTagger, examples: TaggedText, batch_size: int) -> Tags:
+    def class_counts(self, model: BertTagger, examples: Labelled) -> np.ndarray:
+        return np.bincount(model.labels.encode(list(itertools.chain(*self._words(model, examples).require_tags()))))
+
+    def predict(self, model: BertTagger, examples: Labelled, batch_size: int) -> Predictions:
+        text = self._words(model, examples)
         if not self.document_context:
-            return model.tag_words(examples.sentences, batch_size)
-        return examples.split_documents(model.tag_words(examples.join_documents(examples.sentences), batch_size))
+            return model.tag_words(text.sentences, batch_size, with_probabilities=True)
+        documents = text.join_documents(text.sentences)
+        return text.split_documents(model.tag_words(documents, batch_size, with_probabilities=True))
 
-    def score(self, model: BertTagger, examples: TaggedText, predictions: Tags) -> Results:
+    def score(self, model: BertTagger, examples: Labelled, predictions: Predictions) -> Results:
         """A tag that the model lacks counts as missed, since a test set may have a type that training had not."""
-        true = [[model.labels.spelling(tag) for tag in row] for row in examples.require_tags()]
-        if unknown := sorted({tag for row in true for tag in row} - set(model.label_names)):
+        true, predicted = self._true_tags(model, examples), _tags(_respelled(model, predictions))
+        if unknown := sorted(set(itertools.chain(*true)) - set(entities.prefix_form(model.label_names).values())):
             logger.warning("%s has tags that the model cannot give: %s.", examples.name, ", ".join(unknown[:10]))
-        return entities.score(true, predictions) | {"document_context": int(self.document_context)}
+        scores = entities.score(true, predicted)
+        if isinstance(examples, SpannedText):
+            scores |= entities.set_scores(*self._entities(model, examples, predicted))
+        return scores | {"document_context": int(self.document_context)}
 
-    def write(self, model: BertTagger, examples: TaggedText, predictions: Tags, workspace: Workspace) -> None:
-        files.write_text(workspace.path("predictions.conll"), format_conll(examples, predictions))
+    def _true_tags(self, model: BertTagger, examples: Labelled) -> list[list[str]]:
+        known = LabelSpace(dict.fromkeys(entities.prefix_form(model.label_names).values()))
+        return [list(map(known.spelling, row)) for row in self._words(model, examples).require_tags()]
+
+    def _entities(
+        self, model: BertTagger, examples: Labelled, predicted: list[list[str]]
+    ) -> tuple[reports.Entities, reports.Entities]:
+        """The true ones and those found. Spans are compared by their characters, as the file has them."""
+        found = entities.entity_set(predicted)
+        if isinstance(examples, TaggedText):
+            return entities.entity_set(self._true_tags(model, examples)), found
+        bounds = self._split(model, examples).bounds
+        wanted = {
+            ((row, start, end), model.labels.spelling(f"B-{label}")[2:])
+            for row, spans in enumerate(examples.spans)
+            for start, end, label in spans
+        }
+        return wanted, {((*bounds[first][:2], bounds[last][2]), label) for (first, last), label in found}
+
+    def score_names(self, model: BertTagger) -> tuple[str, ...]:
+        return "f1", "precision", "recall", "accuracy"
+
+    def report(self, model: BertTagger, examples: Labelled, predictions: Predictions) -> reports.Report:
+        predictions = _respelled(model, predictions)
+        sentences, true = self._words(model, examples).sentences, self._true_tags(model, examples)
+        return reports.for_entities(sentences, true, predictions, self._entities(model, examples, _tags(predictions)))
+
+    def write(self, model: BertTagger, examples: Labelled, predictions: Predictions, workspace: Workspace) -> None:
+        text = format_conll(self._words(model, examples), _tags(predictions))
+        files.write_text(workspace.path("predictions.conll"), text)
+
+    def predict_table(
+        self, model: BertTagger, table: Unlabelled[list[str]], batch_size: int, workspace: Workspace
+    ) -> None:
+        def predict(texts: list[str]) -> Predicted:
+            found = model.tag(texts, batch_size)
+            for entity in itertools.chain(*found):
+                entity["score"] = reports.rounded(entity["score"])
+            return Predicted({"predicted_entities": found}, {})
+
+        write_predictions(table, predict, {"predicted_entities": [_AN_ENTITY]}, workspace)
+
+
+def _tags(predictions: Predictions) -> list[list[str]]:
+    return [[tag for tag, _ in row] for row in predictions]
+
+
+def _respelled(model: BertTagger, predictions: Predictions) -> Predictions:
+    """As files are read, although a model's own tags may be PER-B and the like."""
+    spelled = entities.prefix_form(model.label_names)
+    return [[(spelled[tag], probability) for tag, probability in row] for row in predictions]

@@ -1,0 +1,75 @@
+"""Predicting a file of any size, a part at a time, into the original's files and one of the input's own kind."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from keras_bert import files
+from keras_bert.errors import InputError
+from keras_bert.progress import Progress
+from keras_bert.runs.workspace import Workspace
+from keras_bert.tasks.tables.table import Cell
+from keras_bert.tasks.unlabelled import Added, Unlabelled
+
+logger = logging.getLogger(__name__)
+
+X = TypeVar("X")
+PROBABILITIES, LABELS = "test_results.tsv", "test_labels.jsonl"
+_STEM = "predictions"
+_ENOUGH_TO_DIFFER = 50
+
+
+class Predicted(NamedTuple):
+    """For some rows: the columns to put beside them, and their lines in other files, by name."""
+
+    columns: Added
+    lines: dict[str, str]
+
+    def write_lines(self, workspace: Workspace) -> None:
+        for name, text in self.lines.items():
+            files.write_text(workspace.path(name), text)
+
+
+def probability_lines(probabilities: np.ndarray) -> str:
+    """As the original writes them."""
+    return "".join("\t".join(map(str, row)) + "\n" for row in probabilities)
+
+
+def refuse_own_output(source: Unlabelled[X], workspace: Workspace) -> None:
+    if os.path.realpath(source.name) == os.path.realpath(workspace.path(_STEM + source.file.suffix)):
+        raise InputError(f"The predictions would replace their own input, {source.name}. Rename it.")
+
+
+def write_predictions(
+    source: Unlabelled[X], predict: Callable[[X], Predicted], examples: dict[str, Cell], workspace: Workspace
+) -> None:
+    """`examples` has a cell of each new column. Every worker predicts, and the chief writes."""
+    if not workspace.is_chief:
+        for inputs in source.parts():
+            predict(inputs)
+        return
+
+    progress = Progress("Predicting", source.count, "rows")
+    labels: set[str] = set()
+    with contextlib.ExitStack() as stack:
+        others = {}
+
+        def predict_part(inputs: X) -> Added:
+            with progress.alone():
+                predicted = predict(inputs)
+            for name, text in predicted.lines.items():
+                if name not in others:
+                    others[name] = stack.enter_context(files.atomic_open(workspace.path(name)))
+                others[name].write(text)
+            labels.update(predicted.columns.get("predicted_label", ()))
+            progress.advance(len(next(iter(predicted.columns.values()))))
+            return predicted.columns
+
+        path = source.write(workspace.path(_STEM), predict_part, examples)
+    logger.info("Wrote %d predictions to %s.", source.count, path)
+    if len(labels) == 1 and source.count >= _ENOUGH_TO_DIFFER:
+        logger.warning("The model predicts %r throughout %s. Check it with --do_eval.", labels.pop(), source.name)

@@ -1,0 +1,159 @@
+"""Ending with the best model, stopping early, and weighing classes."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import keras_bert as kb
+from keras_bert.runs.loop import TrainingOptions
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
+from keras_bert.tasks.examples import Examples
+from keras_bert.workflows.classification import Classification, run_classifier
+from keras_bert.workflows.fine_tuning import FineTuning
+from tests import support
+
+TEXTS, LABELS = support.reviews(16)
+EXAMPLES = Examples("reviews", (TEXTS,), LABELS, label_names=("bad", "good"))
+ACCURACIES = {2: 0.5, 4: 0.9, 6: 0.9, 8: 0.7, 10: 0.8, 12: 0.6}  # By step. An epoch has two.
+
+
+class Stop(Exception):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Scripted(Classification):
+    """Gives the scores above, and notes the weights that got each."""
+
+    seen: dict = dataclasses.field(default_factory=dict)
+    dies_at: int | None = None
+
+    def score(self, model, examples, predictions):
+        step = int(model.optimizer.iterations) if model.compiled else 0
+        if step == self.dies_at:
+            raise Stop
+        self.seen.setdefault(step, support.weights_of(model))
+        return {"accuracy": ACCURACIES.get(step, 0.0)}
+
+
+def job(source, folder, **settings):
+    options = TrainingOptions(train_batch_size=8, learning_rate=0.01, save_checkpoints_steps=2)
+    return FineTuning(ModelSpec(str(source)), Workspace(str(folder)), options, 6, max_seq_length=16, **settings)
+
+
+def saved_weights(folder):
+    return support.weights_of(kb.BertClassifier.from_pretrained(folder))
+
+
+def test_the_best_model_is_kept(data, tmp_path):
+    results = job(data / "model", tmp_path, keep_best=True).run(routine := Scripted(), EXAMPLES, EXAMPLES, None)
+    assert list(routine.seen) == list(ACCURACIES)
+    assert results["global_step"] == 4
+    support.assert_same(saved_weights(tmp_path), routine.seen[4])
+    assert not np.allclose(routine.seen[4]["classifier.weight"], routine.seen[12]["classifier.weight"])
+    assert (tmp_path / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
+    patient = job(data / "model", tmp_path, early_stopping_patience=3)
+    with pytest.raises(Stop):
+        patient.run(first := Scripted(dies_at=8), EXAMPLES, EXAMPLES, None)
+    with pytest.raises(kb.InputError, match="keep_best was"):
+        job(data / "model", tmp_path).run(Scripted(), EXAMPLES, EXAMPLES, None)
+    results = patient.run(second := Scripted(), EXAMPLES, EXAMPLES, None)
+    assert list(first.seen) == [2, 4, 6]
+    assert list(second.seen) == [8, 10]
+    assert results["global_step"] == 4
+    support.assert_same(saved_weights(tmp_path), first.seen[4])
+
+
+@pytest.mark.parametrize(
+    "settings, dev, message",
+    [
+        ({"keep_best": True}, None, "need examples to score"),
+        ({"keep_best": True, "best_metric": "pearson"}, EXAMPLES, "one of accuracy, f1, matthews, loss"),
+        ({"best_metric": "f1"}, EXAMPLES, "needs --keep_best"),
+    ],
+)
+def test_a_choice_that_cannot_be_made_is_refused_before_training(data, tmp_path, settings, dev, message):
+    with pytest.raises(kb.InputError, match=message):
+        run_classifier(job(data / "model", tmp_path / "out", **settings), EXAMPLES, dev)
+    assert not (tmp_path / "out").exists()
+
+
+def test_balanced_classes_move_an_undecidable_text_to_even_odds(data, tmp_path):
+    """Seven of eight copies of one text have one label, so its best probability is 7/8, or 1/2 when balanced."""
+    skewed = Examples("skewed", (["a film"] * 8,), ["bad"] * 7 + ["good"], label_names=("bad", "good"))
+    one = Examples("one", (["a film"],), None)
+    for class_weight, expected in {None: 7 / 8, "balanced": 1 / 2}.items():
+        folder = tmp_path / str(class_weight)
+        longer = dataclasses.replace(job(data / "model", folder, class_weight=class_weight), num_train_epochs=80)
+        options = TrainingOptions(train_batch_size=8, learning_rate=0.005, bias_correction=True)
+        run_classifier(dataclasses.replace(longer, options=options), skewed, test=one)
+        assert np.loadtxt(folder / "test_results.tsv")[0] == pytest.approx(expected, abs=0.08)
+
+
+def test_scores_have_no_classes_to_balance(data, tmp_path):
+    scored = Examples("scored", (TEXTS,), [0.5] * 16, "regression")
+    with pytest.raises(kb.InputError, match="class_weight needs one class"):
+        run_classifier(job(data / "model", tmp_path, class_weight="balanced"), scored)
+
+
+@pytest.fixture(scope="module")
+def finished(data, tmp_path_factory):
+    """A finished run in `out` that began from `start`. A second run was tried on it while it trained."""
+    folder = tmp_path_factory.mktemp("finished")
+    shutil.copytree(data / "model", folder / "start")
+    refusals = []
+
+    class Interfered(Classification):
+        def training_data(self, model, examples):
+            try:
+                run_classifier(job(folder / "start", folder / "out"), EXAMPLES)
+            except kb.InputError as error:
+                refusals.append(str(error))
+            return super().training_data(model, examples)
+
+    job(folder / "start", folder / "out").run(Interfered(), EXAMPLES, None, None)
+    return folder, refusals
+
+
+def test_a_second_run_on_a_folder_is_refused(finished):
+    folder, [refusal] = finished
+    assert f"Another process is writing the run in {folder / 'out'}" in refusal
+    assert not list((folder / "out").glob(".*"))
+
+
+def test_a_finished_run_notices_that_its_starting_weights_changed(finished, tmp_path):
+    folder = shutil.copytree(finished[0], tmp_path / "copy")
+    again = job(folder / "start", folder / "out")
+    run_classifier(again, EXAMPLES)
+    other = kb.BertPretrainer.from_pretrained(folder / "start")
+    other.weights[0].assign(2 * other.weights[0])
+    other.save_pretrained(folder / "start", overwrite=True)
+    with pytest.raises(kb.InputError, match=r"weights of .*start have changed since the run"):
+        run_classifier(again, EXAMPLES)
+    shutil.rmtree(folder / "start")
+    run_classifier(again, EXAMPLES)
+
+
+@pytest.mark.parametrize(
+    "name, change, message",
+    [
+        ("run.json", lambda values: values.pop("identity"), "missing required field `identity`"),
+        ("run.json", lambda values: values.update(finished="no"), "`finished`"),
+        ("config.json", lambda values: values.update(id2label=["bad", "good"]), "`id2label`"),
+        ("config.json", lambda values: values.update(keras_bert=None), "`keras_bert`"),
+    ],
+)
+def test_faulty_json_is_refused_by_file_and_key(finished, tmp_path, name, change, message):
+    folder = shutil.copytree(finished[0] / "out", tmp_path / "out")
+    values = json.loads((folder / name).read_text())
+    change(values)
+    (folder / name).write_text(json.dumps(values))
+    with pytest.raises(kb.InputError, match=f"{name} is not valid: .*{message}"):
+        run_classifier(job(finished[0] / "start", folder), dev=EXAMPLES)
