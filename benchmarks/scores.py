@@ -82,6 +82,21 @@ def full_size_runs() -> dict[str, Run]:
     }
 
 
+def own_file_runs() -> dict[str, Run]:
+    """Files as their makers published them, with no flag to say how to read them."""
+
+    def run(tool: str, train: str, test: str, **flags: Any) -> Run:
+        files = {"train_file": data_path(f"data/{train}"), "eval_file": data_path(f"data/{test}")}
+        return Run(tool, {"init_checkpoint": STUDENT, "do_train": True, "do_eval": True, **files, **flags}, (12345,))
+
+    brands, treebank = "fashion_brands/fashion_brands", "ud_english_ewt/en_ewt-ud"
+    return {
+        "files-banking77": run("run_classifier", "banking77/train.csv", "banking77/test.csv"),
+        "files-brands": run("run_tagger", f"{brands}_training.jsonl", f"{brands}_eval.jsonl"),
+        "files-EWT": run("run_tagger", f"{treebank}-dev.conllu", f"{treebank}-test.conllu"),
+    }
+
+
 def distillation_runs(folder: pathlib.Path) -> dict[str, Run]:
     files = cut_table("data/glue/SST-2/train.tsv", folder, train_file=slice(9600), unlabelled_file=slice(9600, 40_000))
     common = {
@@ -108,7 +123,7 @@ def main() -> None:
     parser.add_argument("--output_dir", type=pathlib.Path, default="build/scores")
     args = parser.parse_args()
     args.output_dir.mkdir(parents=True, exist_ok=True)
-    runs = tiny_runs(args.output_dir) | full_size_runs() | distillation_runs(args.output_dir)
+    runs = tiny_runs(args.output_dir) | full_size_runs() | own_file_runs() | distillation_runs(args.output_dir)
     if not (names := fnmatch.filter(runs, args.only)):
         parser.error(f"--only matches none of {', '.join(runs)}")
     lines = []

@@ -36,6 +36,7 @@ def stand_ins(tmp_path_factory, tokenizer):
     contents = {
         ("corpus/text.txt",): support.corpus_text(support.documents()),
         ("lines.txt",): "a good film\nthe cat sat\n",
+        ("annotated.jsonl",): json.dumps({"text": "Ada left.", "label": [[0, 3, "PER"]]}),
         ("train.csv", "dev.csv", "new.csv"): table,
         ("glue/MRPC/train.tsv", "glue/MRPC/dev.tsv"): mrpc,
         ("squad/train-v1.1.json", "squad/dev-v1.1.json"): squad,

@@ -1,5 +1,6 @@
 """Writing a model folder, in the layout of the Hugging Face Hub."""
 
+import glob
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +33,7 @@ def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabu
         return
     source = sources.resolve(folder)
     in_the_way = [source.find(sources.WEIGHTS), source.find(sources.CONFIG)]
-    if source.tf1_prefix:
+    if source.tf1_prefix and files.gfile.glob(f"{glob.escape(source.tf1_prefix)}.data-*"):
         in_the_way.append(f"{source.tf1_prefix}.index")
     if vocabulary and (path := source.find(sources.VOCAB)):
         is_same = "".join(files.read_lines(path)).split() == " ".join(vocabulary.pieces).split()

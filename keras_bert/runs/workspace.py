@@ -76,7 +76,7 @@ class Workspace:
         has_model = files.gfile.isdir(self.output_dir) and (
             sources.has_model(self.output_dir) or sources.resolve(self.output_dir).tf1_prefix
         )
-        if not has_model or (training and record and not record["finished"]):
+        if not has_model or (training and not (record and record["finished"])):
             return spec  # An unfinished run is rebuilt as it began, and then takes its checkpoint's weights.
         is_overridden = spec.init_checkpoint not in (None, self.output_dir)
         overridden = f", not --init_checkpoint={spec.init_checkpoint}" if is_overridden else ""

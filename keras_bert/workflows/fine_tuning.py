@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -232,7 +233,7 @@ class FineTuning:
             raise InputError("This job takes none of keep_best, early_stopping_patience and class_weight.")
         per_epoch = columns.count_examples(rows.x) / self.options.train_batch_size
         steps = max(int(per_epoch * self.num_train_epochs), 1)
-        eval_steps = self.options.eval_steps or max(int(per_epoch), 1)
+        eval_steps = self.options.eval_steps or math.ceil(per_epoch)
         selection = Selection(metric, eval_steps, self.early_stopping_patience) if metric else None
         return train(
             model,

@@ -134,7 +134,7 @@ def test_casing_activation_and_epsilon_travel_with_the_model(tmp_path):
     assert loaded.tokenizer(["Páris"]).to_list() == [[len(support.VOCAB)]]
     with pytest.raises(kb.InputError, match="do_lower_case=True contradicts"):
         kb.BertEncoder.from_pretrained(tmp_path, do_lower_case=True)
-    with pytest.raises(kb.InputError, match="already holds a model"):
+    with pytest.raises(kb.InputError, match="Saving the model would replace it"):
         model.save_pretrained(tmp_path)
 
 

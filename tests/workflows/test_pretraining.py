@@ -117,7 +117,7 @@ def test_another_vocabulary_and_a_users_model_are_refused(data, tmp_path, refuse
     message = refused("run_pretraining", **run_flags(data, tmp_path / "out", vocab_file=tmp_path / "vocab.txt"))
     assert tokenizer.vocabulary.digest[:12] in message and f"{len(support.VOCAB) - 1} tokens" in message
     assert "would replace" in refused("run_pretraining", **run_flags(data, data / "model"))
-    assert "would replace another one" in refused("run_pretraining", **run_flags(data, tmp_path))
+    assert "vocab.txt already exists" in refused("run_pretraining", **run_flags(data, tmp_path))
     for name in ("config.json", "run.json"):
         (tmp_path / name).write_text("{}")
         message = refused("run_pretraining", **run_flags(data, tmp_path))
