@@ -180,9 +180,19 @@ def staged(path: StrPath) -> Iterator[str]:
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
-        gfile.rename(temporary, os.path.join(folder, name), overwrite=True)
+        _rename(temporary, os.path.join(folder, name))
     finally:
         remove(temporary)
+
+
+def _rename(origin: str, path: str) -> None:
+    if origin.startswith("ram://") and gfile.isdir(origin):  # There a folder would move without its files.
+        gfile.makedirs(path)
+        for inner in _walk(origin):
+            gfile.makedirs(os.path.dirname(target := path + inner.removeprefix(origin)))
+            gfile.rename(inner, target, overwrite=True)
+    else:
+        gfile.rename(origin, path, overwrite=True)
 
 
 def remove_leftovers(*folders: str) -> None:
