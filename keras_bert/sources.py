@@ -29,7 +29,6 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 class _HubConfig(TypedDict, total=False):
     architectures: list[str] | None
-    id2label: dict[str, object] | None
     keras_bert: dict[str, object]
 
 

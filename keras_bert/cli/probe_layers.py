@@ -15,7 +15,7 @@ def define(f: flags.Flags) -> None:
     f.text("train_file", "The CoNLL file to fit the probes on.", required=True)
     f.text("eval_file", "The CoNLL file to score them on.", required=True)
     f.text("output_dir", "Where probe.json and probe.png go.", required=True)
-    f.text("tag_columns", "The columns to probe, separated by commas. The word is 0, and -1 is the last.", "-1")
+    f.text("tag_columns", "The columns to probe, separated by commas. They count from 0, and -1 is the last.", "-1")
     f.whole("max_train_words", "Fit on the sentences that hold this many words, from the start of the file.", 50_000)
     f.whole("batch_size", "Sentences in one batch.", 32)
 

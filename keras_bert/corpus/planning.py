@@ -5,7 +5,7 @@ import logging
 import os
 import random
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from keras_bert import files
 from keras_bert.corpus.manifest import HELD_OUT, TRAIN
@@ -19,6 +19,20 @@ POOL_CHUNKS = 7  # With its own, a chunk draws second segments from about 8 MB o
 Reports = dict[str, dict[str, Any]]
 
 
+class _Tokenized(TypedDict):
+    counts: dict[str, int]
+    end_documents: list[int]
+    extreme_lots: list[object]
+
+
+class _Sampled(TypedDict):
+    counts: dict[str, int]
+    blocks: list[tuple[int, int]]
+
+
+_SCHEMAS = {"tokenized": _Tokenized, "sampled": _Sampled}
+
+
 def read_reports(job: Job, stage: str) -> Reports:
     folder = job.path(stage)
     names = (
@@ -26,7 +40,7 @@ def read_reports(job: Job, stage: str) -> Reports:
         if files.gfile.exists(folder)
         else []
     )
-    return {name.removesuffix(".json"): files.read_json(os.path.join(folder, name)) for name in names}
+    return {name.removesuffix(".json"): files.read_json(os.path.join(folder, name), _SCHEMAS[stage]) for name in names}
 
 
 def count_text(reports: Reports) -> collections.Counter[str]:

@@ -146,7 +146,6 @@ def test_a_finished_run_notices_that_its_starting_weights_changed(finished, tmp_
     [
         ("run.json", lambda values: values.pop("identity"), "missing required field `identity`"),
         ("run.json", lambda values: values.update(finished="no"), "`finished`"),
-        ("config.json", lambda values: values.update(id2label=["bad", "good"]), "`id2label`"),
         ("config.json", lambda values: values.update(keras_bert=None), "`keras_bert`"),
     ],
 )

@@ -136,6 +136,16 @@ def test_a_run_that_fails_before_it_saves_binds_no_flags(data, finished, tmp_pat
     assert (extended / "run.json").read_text() == (finished / "run.json").read_text()
 
 
+def test_a_corrupt_record_that_training_meets_is_traced_to_its_shard(data, tmp_path, refused, monkeypatch):
+    monkeypatch.setattr("keras_bert.workflows.pretraining._check_fit", lambda *_: None)  # It would see it first.
+    for path in data.glob("train*"):
+        shutil.copy(path, tmp_path)
+    shard = tmp_path / "train-00003-of-00006"
+    shard.write_bytes(shard.read_bytes()[:-20] + bytes(20))
+    flags = run_flags(data, tmp_path / "out", input_file=tmp_path / "train@6", num_train_steps=100)
+    assert f"{shard} has a corrupt record" in refused("run_pretraining", **flags)
+
+
 def test_an_unfinished_run_is_scored_at_its_own_step(data, interrupted):
     shutil.rmtree(interrupted / "checkpoints/step-12")
     support.command("run_pretraining", input_file=data / "eval", output_dir=interrupted, do_eval=True)
