@@ -180,9 +180,19 @@ def staged(path: StrPath) -> Iterator[str]:
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
-        gfile.rename(temporary, os.path.join(folder, name), overwrite=True)
+        _rename(temporary, os.path.join(folder, name))
     finally:
         remove(temporary)
+
+
+def _rename(origin: str, path: str) -> None:
+    if origin.startswith("ram://") and gfile.isdir(origin):  # There a folder would move without its files.
+        gfile.makedirs(path)
+        for inner in _walk(origin):
+            gfile.makedirs(os.path.dirname(target := path + inner.removeprefix(origin)))
+            gfile.rename(inner, target, overwrite=True)
+    else:
+        gfile.rename(origin, path, overwrite=True)
 
 
 def remove_leftovers(*folders: str) -> None:
@@ -226,9 +236,12 @@ def write_json(path: StrPath, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def refuse_existing(path: StrPath, overwrite: bool) -> None:
+def refuse_existing(
+    path: StrPath, overwrite: bool = False, advice: str = "Choose another name, or ask to replace it with --overwrite."
+) -> None:
+    """The one guard against replacing something of the user's."""
     if not overwrite and gfile.exists(path):
-        raise OutputExistsError(f"{path} already exists. Choose another name, or ask to replace it with --overwrite.")
+        raise OutputExistsError(f"{path} already exists. {advice}")
 
 
 def split_list(names: StrPath | Sequence[StrPath]) -> list[str]:

@@ -36,6 +36,7 @@ def stand_ins(tmp_path_factory, tokenizer):
     contents = {
         ("corpus/text.txt",): support.corpus_text(support.documents()),
         ("lines.txt",): "a good film\nthe cat sat\n",
+        ("annotated.jsonl",): json.dumps({"text": "Ada left.", "label": [[0, 3, "PER"]]}),
         ("train.csv", "dev.csv", "new.csv"): table,
         ("tickets.csv",): "text,team,days_as_customer\n" + "a bad film,billing,3\nthe cat sat,bugs,40\n" * 5,
         ("glue/MRPC/train.tsv", "glue/MRPC/dev.tsv"): mrpc,

@@ -1,5 +1,6 @@
 """Writing a model folder, in the layout of the Hugging Face Hub."""
 
+import glob
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +8,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from keras_bert import files, sources
-from keras_bert.checkpoints.slots import Role, Slot
-from keras_bert.errors import OutputExistsError
+from keras_bert import files, replacing, sources
+from keras_bert.checkpoints.slots import POSITIONS, Role, Slot
+from keras_bert.checkpoints.spellings import Dialect, write_architecture
+from keras_bert.errors import InputError
+from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
 
 
@@ -24,32 +27,46 @@ def slot_values(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
     return values
 
 
-def refuse_existing_model(folder: files.StrPath, how_to_replace: str) -> None:
-    for name in (sources.WEIGHTS, sources.CONFIG, sources.TF1_CONFIG):
-        if files.gfile.exists(os.path.join(folder, name)):
-            raise OutputExistsError(
-                f"{folder} already holds a model's {name}. Choose another folder, or replace it with {how_to_replace}."
-            )
+def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabulary | None = None) -> None:
+    """Refuses a folder in which saving would replace or hide a model, or replace another vocabulary than this."""
+    if not files.gfile.isdir(folder):
+        return
+    source = sources.resolve(folder)
+    in_the_way = [source.find(sources.WEIGHTS), source.find(sources.CONFIG)]
+    if source.tf1_prefix and files.gfile.glob(f"{glob.escape(source.tf1_prefix)}.data-*"):
+        in_the_way.append(f"{source.tf1_prefix}.index")
+    if vocabulary and (path := source.find(sources.VOCAB)):
+        is_same = "".join(files.read_lines(path)).split() == " ".join(vocabulary.pieces).split()
+        in_the_way.append(None if is_same else path)
+    if vocabulary and (path := source.find(sources.TOKENIZER)):
+        is_same = "".join(files.read_lines(path)) == saving.to_files(vocabulary).get(sources.TOKENIZER)
+        in_the_way.append(None if is_same else path)
+    for path in filter(None, in_the_way):
+        files.refuse_existing(path, advice=f"Saving the model would replace it. {advice}")
 
 
-def refuse_other_vocabulary(folder: files.StrPath, vocabulary: Vocabulary) -> None:
-    path = os.path.join(folder, sources.VOCAB)
-    if files.gfile.exists(path) and "".join(files.read_lines(path)).split() != vocabulary.text.split():
-        raise OutputExistsError(f"The model's vocabulary would replace another one, {path}. Choose another folder.")
+def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, np.ndarray]:
+    """By the names and in the shapes of the family that `config` names."""
+    dialect, values = Dialect(config), slot_values(slots)
+    values[POSITIONS] = np.pad(values[POSITIONS], [(dialect.family.position_offset, 0), (0, 0)])
+    has_head = any(slot.role is Role.HEAD for slot in slots)
+    stored = {dialect.write(name, slot.role, has_head): values[name] for slot in slots for name in slot.names}
+    if lost := sorted(set(values) ^ set(dialect.read(stored))):
+        raise InputError(f"A name in heads() means something else to this model's family, so {lost[0]} would be lost.")
+    return stored
 
 
 def write_folder(
     folder: files.StrPath, slots: Sequence[Slot], config: dict[str, Any], vocabulary: Vocabulary | None
 ) -> None:
-    """Writes each file atomically and the weights last, since a folder counts as a model once it has them."""
-    head = {name for slot in slots if slot.role is Role.HEAD for name in slot.names}
-    prefix = "bert." if head else ""
-    named = {name if name in head else prefix + name: value for name, value in slot_values(slots).items()}
-    with files.atomic_open(os.path.join(folder, sources.WEIGHTS), "wb") as weights:
-        weights.write(safetensors.numpy.save(named, metadata={"format": "pt"}))
-        files.write_json(os.path.join(folder, sources.CONFIG), config)
-        if vocabulary is None:
-            return
-        files.write_text(os.path.join(folder, sources.VOCAB), vocabulary.text)
-        settings = {"tokenizer_class": "BertTokenizer", "model_max_length": config["max_position_embeddings"]}
-        files.write_json(os.path.join(folder, sources.TOKENIZER_CONFIG), settings | vocabulary.casing)
+    """The folder holds its old model or the new one, whenever this is cut short. Its other files stay."""
+    family = Dialect(config).family
+    config = config | {"architectures": [write_architecture(name, family) for name in config["architectures"]]}
+    length = config["max_position_embeddings"] - family.position_offset
+    texts = saving.to_files(vocabulary, length) if vocabulary else {}
+    with replacing.replace(folder, last=sources.WEIGHTS, outdated=sources.TOKENIZER_FILES if texts else ()) as new:
+        with files.atomic_open(os.path.join(new, sources.WEIGHTS), "wb") as weights:
+            weights.write(safetensors.numpy.save(stored_tensors(slots, config), metadata={"format": "pt"}))
+        files.write_json(os.path.join(new, sources.CONFIG), config)
+        for name, text in texts.items():
+            files.write_text(os.path.join(new, name), text)

@@ -1,9 +1,10 @@
 """Which model a job starts from."""
 
 import dataclasses
+import hashlib
 from typing import Any, TypeVar
 
-from keras_bert import sources
+from keras_bert import files, sources
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
@@ -25,6 +26,15 @@ class ModelSpec:
     vocab_file: str | None = None
     do_lower_case: bool | None = None
     strip_accents: bool | None = None
+    revision: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.revision and not self.init_checkpoint:
+            raise InputError("--revision needs a Hub name as --init_checkpoint.")
+
+    def source(self) -> sources.Source:
+        assert self.init_checkpoint
+        return sources.resolve(self.init_checkpoint, self.revision)
 
     def vocabulary(self, recorded: Vocabulary | None = None, owner: str = "") -> Vocabulary | None:
         """The vocabulary that `owner` has `recorded`, the source's, or the one in `vocab_file`."""
@@ -35,7 +45,7 @@ class ModelSpec:
         )
         found = {owner: recorded}
         if self.init_checkpoint:
-            source = sources.resolve(self.init_checkpoint)
+            source = self.source()
             found[source.name] = Vocabulary.from_source(source, **casing)
             casing = known.casing if (known := found[source.name]) else casing
         if self.vocab_file:
@@ -48,6 +58,22 @@ class ModelSpec:
                 )
         return named[0][1] if named else None
 
+    def weights_digest(self) -> str | None:
+        """Of the source's weights. None if there is no source, or it can no longer be had."""
+        if not self.init_checkpoint:
+            return None
+        try:
+            source = self.source()
+            # A TF1 index has a checksum of each tensor.
+            paths = [f"{source.tf1_prefix}.index"] if source.tf1_prefix else source.weight_files()
+        except InputError:
+            return None
+        digests = []
+        for path in paths:
+            with files.open_bytes(path) as stream:
+                digests.append(hashlib.file_digest(stream, "sha256").hexdigest()[:16])
+        return " ".join(digests)
+
     def config(self, vocabulary: Vocabulary | None) -> BertConfig:
         if self.bert_config_file and self.model_size:
             raise InputError("Give either --bert_config_file or --model_size.")
@@ -58,7 +84,7 @@ class ModelSpec:
             size = {"vocab_size": len(vocabulary)} if vocabulary else {}
             return given or BertConfig.preset(self.model_size or "", **size)
 
-        source = sources.resolve(self.init_checkpoint)
+        source = self.source()
         if given and source.tf1_prefix and not source.find(sources.TF1_CONFIG):
             return given
         stored = source.config()
@@ -78,7 +104,7 @@ class ModelSpec:
         config = config.replace(causal=True) if causal else config
         settings = {name: value for name, value in settings.items() if value is not None}
         if self.init_checkpoint:
-            return cls.from_pretrained(self.init_checkpoint, config=config, tokenizer=tokenizer, **settings)
+            return cls.from_pretrained(self.source(), config=config, tokenizer=tokenizer, **settings)
         return cls(config, tokenizer=tokenizer, **settings)
 
 

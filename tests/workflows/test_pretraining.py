@@ -117,7 +117,7 @@ def test_another_vocabulary_and_a_users_model_are_refused(data, tmp_path, refuse
     message = refused("run_pretraining", **run_flags(data, tmp_path / "out", vocab_file=tmp_path / "vocab.txt"))
     assert tokenizer.vocabulary.digest[:12] in message and f"{len(support.VOCAB) - 1} tokens" in message
     assert "would replace" in refused("run_pretraining", **run_flags(data, data / "model"))
-    assert "would replace another one" in refused("run_pretraining", **run_flags(data, tmp_path))
+    assert "vocab.txt already exists" in refused("run_pretraining", **run_flags(data, tmp_path))
     for name in ("config.json", "run.json"):
         (tmp_path / name).write_text("{}")
         message = refused("run_pretraining", **run_flags(data, tmp_path))
@@ -134,6 +134,16 @@ def test_a_run_that_fails_before_it_saves_binds_no_flags(data, finished, tmp_pat
         for steps in (20, 30):
             assert "OOM" in refused("run_pretraining", **run_flags(data, folder, num_train_steps=steps))
     assert (extended / "run.json").read_text() == (finished / "run.json").read_text()
+
+
+def test_a_corrupt_record_that_training_meets_is_traced_to_its_shard(data, tmp_path, refused, monkeypatch):
+    monkeypatch.setattr("keras_bert.workflows.pretraining._check_fit", lambda *_: None)  # It would see it first.
+    for path in data.glob("train*"):
+        shutil.copy(path, tmp_path)
+    shard = tmp_path / "train-00003-of-00006"
+    shard.write_bytes(shard.read_bytes()[:-20] + bytes(20))
+    flags = run_flags(data, tmp_path / "out", input_file=tmp_path / "train@6", num_train_steps=100)
+    assert f"{shard} has a corrupt record" in refused("run_pretraining", **flags)
 
 
 def test_an_unfinished_run_is_scored_at_its_own_step(data, interrupted):
