@@ -6,6 +6,7 @@ import json
 import operator
 import shutil
 import stat
+import subprocess
 
 import keras
 import numpy as np
@@ -129,3 +130,50 @@ def test_commands_keep_their_flags(interface):
 def test_import_paths_keep_working(module):
     found = importlib.import_module(f"keras_bert.{module}")
     assert [name for name in IMPORT_PATHS[module] if not callable(getattr(found, name, None))] == []
+
+
+@pytest.mark.slow
+def test_fine_tuning_that_the_released_code_began_is_finished_alike(data, tmp_path, monkeypatch, capsys):
+    """The release runs each job twice, once to the end and once to its first snapshot. This code takes that one up."""
+    archive = subprocess.run(["git", "archive", "25f4f99", "keras_bert"], cwd=support.ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("the released commit is not in this clone")
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
+    question = {"question": "Who?", "answers": [{"text": "Ada", "answer_start": 0}]}
+    paragraphs = [{"context": "Ada sat.", "qas": [{"id": index, **question}]} for index in range(4)]
+    files = {
+        "classes": ("run_classifier", "text,label\n" + "a cat,1\na dog,0\n" * 2),
+        "scores": ("run_classifier", "text1,text2,score\n" + "a cat,sat,1.5\na dog,ran,0.5\n" * 2),
+        "lists": ("run_classifier", '{"text": "a", "labels": ["x", "y"]}\n{"text": "b", "labels": []}\n' * 2),
+        "tags": ("run_tagger", "Ada B-PER\nsat O\n\n" * 4),
+        "answers": ("run_squad", json.dumps({"data": [{"paragraphs": paragraphs}]})),
+        "choices": ("run_multiple_choice", "sent1,ending0,ending1,label\n" + "a dog,ran,flew,0\n" * 4),
+    }
+    pace = {"train_batch_size": 2, "num_train_epochs": 2, "save_checkpoints_steps": 2, "learning_rate": 0.01}
+    jobs = {}
+    for name, (command, text) in files.items():
+        (tmp_path / name).write_text(text)
+        jobs[name] = [command, *support.flags(init_checkpoint="start", train_file=name, do_train=True, **pace)]
+    script = f"""
+import keras_bert as kb
+from keras_bert.cli.main import main
+from keras_bert.training.checkpoints import Checkpoints
+config = kb.BertConfig({len(support.VOCAB)}, 16, 1, 2, 32, max_position_embeddings=64)
+kb.BertEncoder(config, kb.BertTokenizer({str(data / "vocab.txt")!r}, True)).save_pretrained("start")
+save = Checkpoints.save
+def save_and_stop(*arguments):
+    save(*arguments)
+    raise KeyboardInterrupt
+for name, job in {jobs}.items():
+    Checkpoints.save = save
+    assert main([*job, f"--output_dir={{name}}-whole"]) == 0
+    Checkpoints.save = save_and_stop
+    assert main([*job, f"--output_dir={{name}}-begun"]) == 130
+"""
+    support.finish(support.launch("-c", script, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}))
+    monkeypatch.chdir(tmp_path)
+    for name, job in jobs.items():
+        assert support.main([*job, f"--output_dir={name}-begun"]) == 0
+        assert "Resuming from step 2" in capsys.readouterr().err
+        ours, theirs = (safetensors.numpy.load_file(f"{name}-{end}/model.safetensors") for end in ("begun", "whole"))
+        support.assert_same(ours, theirs, 1e-5)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from absl import flags
@@ -51,7 +52,7 @@ class Flags:
     ) -> None:
         flags.DEFINE_float(name, default, help, low, high, self.values)
 
-    def choice(self, name: str, help: str, options: Any, default: str | None = None) -> None:
+    def choice(self, name: str, help: str, options: Iterable[str], default: str | None = None) -> None:
         flags.DEFINE_enum(name, default, list(options), help, self.values, case_sensitive=False)
 
     def ignored_switch(self, name: str) -> None:

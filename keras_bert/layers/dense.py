@@ -1,8 +1,10 @@
 """The encoder's dense layer, which may carry a low-rank adapter (LoRA; Hu et al., 2021)."""
 
+from collections.abc import MutableMapping
 from typing import Any, NoReturn
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.errors import InputError
@@ -18,11 +20,11 @@ class Dense(keras.layers.Dense):
         frozen = tf.nn.bias_add(tf.matmul(inputs, base_kernel(self)), self.bias)
         return self.activation(frozen + tf.matmul(narrow, self.lora_kernel_b))
 
-    def save_own_variables(self, store: Any) -> None:
+    def save_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         """Keras would merge the adapter, after which training cannot go on where it stopped."""
         keras.layers.Layer.save_own_variables(self, store)
 
-    def load_own_variables(self, store: Any) -> None:
+    def load_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
         keras.layers.Layer.load_own_variables(self, store)
 
     def quantize(self, *args: Any, **kwargs: Any) -> NoReturn:

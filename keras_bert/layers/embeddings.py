@@ -29,7 +29,7 @@ class Embeddings(keras.layers.Layer):
                 config.hidden_size, kernel_initializer=start, name="projection", dtype=self.dtype_policy
             )
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         def table(name: str, rows: int) -> keras.Variable:
             # Not cast as a whole under mixed precision: only the rows that are looked up are.
             shape = (rows, self.config.embedding_width)

@@ -33,7 +33,7 @@ class MaskedLMHead(keras.layers.Layer):
         )
         self.norm = LayerNorm(config.layer_norm_eps, name="norm", dtype=self.dtype_policy)
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         self.transform.build((None, self.config.hidden_size))
         self.norm.build((None, self.config.embedding_width))
         self.bias = self.add_weight((self.config.vocab_size,), "zeros", name="bias")

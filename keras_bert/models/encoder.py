@@ -91,7 +91,7 @@ class BertEncoder(Pretrained):
             return self
         return BertEncoder(self.config, tokenizer, recompute, name=self.name, shared_with=self, dtype=self.dtype_policy)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: object) -> None:
         if not self.pooler.built:
             layers: list[keras.Layer] = [self.embeddings, *self.blocks, self.pooler]
             for layer in layers:
@@ -268,7 +268,7 @@ class BertEncoder(Pretrained):
         training: bool = False,
         output_hidden_states: bool = False,
         output_attentions: bool = False,
-        positions: Any = None,
+        positions: keras.KerasTensor | None = None,
     ) -> dict[str, Any]:
         batch, length = inputs["input_word_ids"].shape
         hidden, heads = self.config.hidden_size, self.config.num_attention_heads

@@ -88,7 +88,7 @@ class BertMultipleChoice(BertTask):
         choices: Sequence[Sequence[str]],
         batch_size: int | None = None,
         with_probabilities: bool = False,
-    ) -> list[Any]:
+    ) -> list[int] | list[tuple[int, float]]:
         """The index of each text's best choice, or with its probability as (index, probability)."""
         results = self.results_of(self.text_rows(Data((texts, choices))).x, batch_size)
         best = results["choice"].tolist()

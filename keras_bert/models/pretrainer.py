@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import tensorflow as tf
@@ -29,6 +29,8 @@ from keras_bert.training.batches import Batch
 from keras_bert.training.objectives import Objective, Targets
 
 logger = logging.getLogger(__name__)
+
+Guesses = list[tuple[str, float]]  # For one mask.
 
 TOP_WORDS = 5
 _WORDS, _NEXT_SENTENCE = "masked_lm_logits", "next_sentence_logits"
@@ -120,7 +122,7 @@ class BertPretrainer(BertTask):
         length = max_seq_length or self.max_seq_length
         return length, max_seq_length or min(length, 128)
 
-    def fill_mask(self, texts: str | Sequence[str], top_k: int = TOP_WORDS) -> Any:
+    def fill_mask(self, texts: str | Sequence[str], top_k: int = TOP_WORDS) -> list[Guesses] | list[list[Guesses]]:
         """For each [MASK] of a text, or of each text, the `top_k` likeliest tokens as (token, probability).
 
         RoBERTa and XLM-R write it as <mask>.
@@ -166,7 +168,7 @@ class BertPretrainer(BertTask):
 
     # Feeding. A record holds its own labels.
 
-    def label_rows(self, labels: Any) -> Any:
+    def label_rows(self, labels: object) -> NoReturn:
         raise InputError(_RECORDS_ONLY)
 
     encode_labels = label_rows

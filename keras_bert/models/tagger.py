@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 import keras
 import numpy as np
@@ -26,6 +26,8 @@ from keras_bert.text.packing import Inputs, Segment
 from keras_bert.text.strings import cut_characters, to_python, to_strings
 from keras_bert.training.batches import Batch
 from keras_bert.training.objectives import ONLY, Objective, Targets
+
+T = TypeVar("T")
 
 _ENTITY_FIELDS = {
     "text": "entities",
@@ -310,6 +312,6 @@ def _ragged(sentences: Any) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_row_lengths(to_strings([word for row in rows for word in row]), lengths, validate=False)
 
 
-def _by_row(items: list[Any], like: tf.RaggedTensor) -> list[list[Any]]:
+def _by_row(items: list[T], like: tf.RaggedTensor) -> list[list[T]]:
     splits = like.row_splits.numpy().tolist()
     return [items[start:end] for start, end in itertools.pairwise(splits)]

@@ -182,7 +182,7 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
     def __call__(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Logits:
         return super().__call__(ids.renamed(inputs), *args, **kwargs)
 
-    def build(self, input_shape: Any = None) -> None:
+    def build(self, input_shape: object = None) -> None:
         """Runs once the constructor is done. Layers that have no weights yet get them from a call on one token."""
         if not all(layer.built for layer in self.layers):
             token = tf.ones([1] * self.ID_RANK, tf.int32)

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import keras
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from keras_bert import files
 from keras_bert.errors import InputError
@@ -25,7 +25,7 @@ def export_saved_model(
     max_seq_length: int | None = None,
     dtype: str = "float32",
     max_text_tokens: int = DEFAULT_TEXT_TOKENS,
-    sample_inputs: Mapping[str, Any] | None = None,
+    sample_inputs: Mapping[str, ArrayLike] | None = None,
 ) -> str:
     """Writes a SavedModel that takes strings. It appears in `export_dir` only once it has been reloaded and checked.
 

@@ -13,7 +13,7 @@ from keras_bert.text.tokenizer import BertTokenizer
 _TEXTS = tf.TensorSpec([None], tf.string)
 
 
-def _callable_module(function: Callable[[Any], Any], spec: Any) -> tf.Module:
+def _callable_module(function: Callable[[Any], Any], spec: tf.TensorSpec | dict[str, tf.TensorSpec]) -> tf.Module:
     """Hub's callers may pass `training`. Exports are for inference, so it changes nothing."""
     traced = tf.function(function, input_signature=[spec], autograph=False)
     module = tf.Module()
@@ -55,7 +55,7 @@ def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> tf.Module:
         ids = {name: vocabulary.ids[token] for name, token in names.items() if token in vocabulary.ids}
         return {name: tf.constant(value) for name, value in (ids | {"vocab_size": len(vocabulary)}).items()}
 
-    def pack_inputs(segments: list[tf.RaggedTensor], seq_length: Any = seq_length) -> packing.Inputs:
+    def pack_inputs(segments: list[tf.RaggedTensor], seq_length: tf.Tensor | int = seq_length) -> packing.Inputs:
         flat = [packing.Segment.of(segment.merge_dims(1, -1)) for segment in segments]
         return packing.pack(packing.trim(flat, seq_length, markers), vocabulary, seq_length)
 

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
@@ -16,7 +17,7 @@ from keras_bert.serving.servable import Servable
 from keras_bert.text.strings import to_strings
 
 
-def servable_of(model: keras.Model, policy: str, sample_inputs: Mapping[str, Any] | None) -> Servable:
+def servable_of(model: keras.Model, policy: str, sample_inputs: Mapping[str, ArrayLike] | None) -> Servable:
     samples = {name: _to_tensor(column) for name, column in (sample_inputs or {}).items()}
     specs, arrange = _inputs_of(model, samples)
     if unknown := [name for name in samples if name not in [spec.name for spec in specs]]:
@@ -43,7 +44,7 @@ def servable_of(model: keras.Model, policy: str, sample_inputs: Mapping[str, Any
     return Servable(module, *named, {"serving_default": request}, is_float32)
 
 
-def _to_tensor(column: Any) -> tf.Tensor:
+def _to_tensor(column: ArrayLike) -> tf.Tensor:
     array = np.asarray(column)
     if array.dtype.kind in "OSU":
         return to_strings(array)
@@ -83,7 +84,7 @@ def _inputs_of(
     return specs, lambda columns: keras.tree.pack_sequence_as(structure, list(columns))
 
 
-def _named(outputs: Any, model: keras.Model) -> Outputs:
+def _named(outputs: object, model: keras.Model) -> Outputs:
     """By the keys of a dict, or else by the names that the user gave to the last layers."""
     layer_names = getattr(model, "output_names", None) or []
     named = {}

@@ -1,6 +1,6 @@
 """How a task's examples become tensors. The defaults suit a task with one label for each text or pair."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -38,14 +38,10 @@ class EncodingModel(TrainableModel):
     def pick_fields(self, record: records.Record) -> Data:
         """Finds the text, and the labels if there are any, among named fields."""
         outputs = list(by_output(self.objectives()))
-        labels = self._labels_among(record)
-        return Data(records.find_texts(record, outputs), labels)
-
-    def _labels_among(self, record: records.Record) -> Any:
-        outputs = list(by_output(self.objectives()))
         if outputs == [ONLY]:
-            return records.find_label(record)
-        return {name: record[name] for name in outputs if name in record} or None
+            return Data(records.find_texts(record, ()), records.find_label(record))
+        labels = {name: record[name] for name in outputs if name in record}
+        return Data(records.find_texts(record, outputs), labels or None)
 
     def is_batched(self, element: Any) -> bool:
         """Whether a dataset with this `element_spec` holds batches rather than single examples."""
@@ -82,7 +78,7 @@ class EncodingModel(TrainableModel):
 
         return self._for_each_output(encode, labels)
 
-    def _for_each_output(self, encode: Any, labels: Any) -> Labels:
+    def _for_each_output(self, encode: Callable[[Objective, Any], tf.Tensor], labels: Any) -> Labels:
         objectives = self.objectives()
         if isinstance(objectives, Objective):
             if isinstance(labels, Mapping):

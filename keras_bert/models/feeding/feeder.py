@@ -84,7 +84,7 @@ class Feeder:
 
     def batches_of(self, rows: Data, numbers: tf.data.Dataset) -> tf.data.Dataset:
         """A dataset of ids from batches of row numbers."""
-        dataset = self._encoded(batches.take_rows(self._element(rows), numbers), self._parts_of, rows_are_checked=True)
+        dataset = self._encoded(batches.take_rows(self._element(rows), numbers), _parts_of, rows_are_checked=True)
         if self.labelled and (self.model.static_shapes or self.model.distribute_strategy.num_replicas_in_sync > 1):
             dataset = batches.fill_batches(dataset, self._rounded_up(self.batch_size))
         return shard_by_rows(dataset.prefetch(2))
@@ -102,7 +102,7 @@ class Feeder:
         is_text_alone = self._is_text_alone(spec, lambda: next(iter(dataset), spec)[-1])
 
         def parts_of(element: Any) -> Data:
-            return self.named_parts(Data(element) if is_text_alone else Data(*_as_tuple(element)))
+            return self.named_parts(Data(element) if is_text_alone else _parts_of(element))
 
         if self.training:
             self.model.adapt_to(parts_of(_placeholders(dataset.element_spec)).x, None)
@@ -114,14 +114,14 @@ class Feeder:
         def convert(batch: Any) -> Batch:
             batch = tuple(batch) if isinstance(batch, list) and _holds_columns(batch) else batch
             is_text_alone = self._is_text_alone(batch, lambda: batch[-1])
-            data = Data(batch) if is_text_alone else Data(*_as_tuple(batch))
+            data = Data(batch) if is_text_alone else _parts_of(batch)
             if isinstance(data.x, str | bytes):
                 raise InputError("A generator or a PyDataset must give batches: lists of texts, not single texts.")
             feeder = feeders.pop(0) if len(feeders) > 1 else feeders[0]
             return self._element(feeder.rows(data))
 
         dataset = streams.to_dataset(stream, convert, seed)
-        return shard_by_rows(self._encoded(dataset, self._parts_of, rows_are_checked=True))
+        return shard_by_rows(self._encoded(dataset, _parts_of, rows_are_checked=True))
 
     def _is_text_alone(self, element: Any, second_column: Callable[[], Any]) -> bool:
         """For `predict`, two columns of text are a pair, unless the second begins with label names."""
@@ -140,9 +140,6 @@ class Feeder:
         if data.y is None and data.weights is not None:
             raise InputError("sample_weight needs labels.")
         return data.given() if data.y is not None or isinstance(data.x, tuple) else data.x
-
-    def _parts_of(self, element: Batch) -> Data:
-        return Data(*_as_tuple(element))
 
     def encode(self, data: Data, rows_are_checked: bool = True) -> Data:
         """Graph code from a batch of tensors to ids, with labels as the loss takes them."""
@@ -171,17 +168,17 @@ class Feeder:
         return dataset.map(encode, num_parallel_calls=2 if reads_ahead else None)
 
 
-def _as_tuple(element: Any) -> tuple[Any, ...]:
+def _parts_of(element: object) -> Data:
     if isinstance(element, tuple) and len(element) > 3:
         raise InputError(f"Each element must be x, (x, y) or (x, y, sample_weight), but has {len(element)} parts.")
-    return element if isinstance(element, tuple) else (element,)
+    return Data(*element) if isinstance(element, tuple) else Data(element)
 
 
 def _holds_columns(batch: list[Any]) -> bool:
     return 2 <= len(batch) <= 3 and any(hasattr(part, "shape") and part.shape for part in batch[1:])
 
 
-def _placeholders(spec: Any) -> Any:
+def _placeholders(spec: object) -> Batch:
     """Empty columns in the structure of a dataset's elements."""
     return tf.nest.map_structure(lambda each: tf.zeros([0], each.dtype), spec)
 
@@ -189,7 +186,7 @@ def _placeholders(spec: Any) -> Any:
 def _strings_in(column: Any) -> list[str]:
     if isinstance(column, tf.RaggedTensor):
         column = column.flat_values
-    cells = keras.tree.flatten(to_python(column) if hasattr(column, "shape") and tf.is_tensor(column) else list(column))
+    cells = keras.tree.flatten(to_python(column) if tf.is_tensor(column) else list(column))
     return to_python(to_strings([cell for cell in cells if isinstance(cell, str | bytes) and cell]))
 
 

@@ -1,10 +1,12 @@
 """Keras's `fit`, `evaluate` and their single-batch forms, on text."""
 
 import random
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
+from numpy.typing import ArrayLike
 
 from keras_bert.errors import InputError
 from keras_bert.models.feeding import columns, streams
@@ -18,6 +20,7 @@ from keras_bert.training.runner import StepRunner
 from keras_bert.training.strategy import has_several_processes
 
 Dataset: TypeAlias = tf.data.Dataset | tf.distribute.DistributedDataset
+Weights: TypeAlias = ArrayLike | Mapping[str, ArrayLike]  # By output, for a task that has several.
 
 
 class FedModel(PredictingModel):
@@ -31,7 +34,7 @@ class FedModel(PredictingModel):
         epochs: int = 1,
         *,
         shuffle: bool = True,
-        sample_weight: Any = None,
+        sample_weight: Weights | None = None,
         validation_split: float = 0.0,
         validation_data: Any = None,
         validation_batch_size: int | None = None,
@@ -74,7 +77,7 @@ class FedModel(PredictingModel):
         if not self.compiled or self.optimizer is None:
             raise InputError("Call compile() before fit(). It needs no arguments.")
 
-    def _tell_directions(self, callbacks: Any) -> None:
+    def _tell_directions(self, callbacks: object) -> None:
         """Lets `EarlyStopping` and its like know whether the metric that they watch should rise or fall."""
         modes = {each.name: keras_internals.monitor_mode(each.metric) for each in self._scores.logged}
         modes |= {name: "min" for name in modes if name.endswith("loss")}
@@ -88,7 +91,7 @@ class FedModel(PredictingModel):
         y: Any = None,
         batch_size: int | None = None,
         *,
-        sample_weight: Any = None,
+        sample_weight: Weights | None = None,
         return_dict: bool = False,
         **kwargs: Any,
     ) -> Any:
@@ -104,7 +107,7 @@ class FedModel(PredictingModel):
         self,
         x: Any,
         y: Any = None,
-        sample_weight: Any = None,
+        sample_weight: Weights | None = None,
         class_weight: ClassWeights | None = None,
         return_dict: bool = False,
     ) -> Any:
@@ -112,7 +115,9 @@ class FedModel(PredictingModel):
         batch = self.one_batch(Feeder(self, training=True, class_weight=class_weight), Data(x, y, sample_weight))
         return self._run_once(self.make_train_function(), batch, return_dict)
 
-    def test_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Weights | None = None, return_dict: bool = False
+    ) -> Any:
         if not self.compiled:
             self.compile(optimizer=None)
         batch = self.one_batch(Feeder(self), Data(x, y, sample_weight))
