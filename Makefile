@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
 
-.PHONY: quickstart test test-slow lint benchmark benchmark-data-prep benchmark-python
+.PHONY: quickstart test test-slow lint benchmark benchmark-tokenizers benchmark-data-prep benchmark-python
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
@@ -22,6 +22,9 @@ lint: .venv/installed
 
 benchmark: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --peer_python=.venv-peers/bin/python $(ARGS)
+
+benchmark-tokenizers: .venv/installed .venv-peers/installed
+	$(BIN)/python -m benchmarks.tokenizing --peer_python=.venv-peers/bin/python $(ARGS)
 
 benchmark-data-prep: .venv/installed
 	$(BIN)/python -m benchmarks.data_prep $(ARGS)

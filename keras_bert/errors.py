@@ -14,10 +14,6 @@ class OutputExistsError(InputError):
     """Writing would replace something of the user's."""
 
 
-class UnreachableHubError(InputError):
-    """The Hub did not hand over a model, and no copy of it is cached."""
-
-
 def check_format_version(found: object, supported: int, path: str) -> None:
     """Refuses a file that a later release wrote in a format this one does not know."""
     if not isinstance(found, int):

@@ -7,9 +7,13 @@ import pathlib
 import huggingface_hub
 from huggingface_hub import errors
 
-from keras_bert.errors import UnreachableHubError
+from keras_bert.errors import InputError
 
 logger = logging.getLogger(__name__)
+
+
+class UnreachableHubError(InputError):
+    """The Hub did not hand over a model, and no copy of it is cached."""
 
 
 class Repository:

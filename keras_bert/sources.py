@@ -11,6 +11,7 @@ from keras_bert.config import BertConfig
 from keras_bert.errors import InputError, check_format_version
 from keras_bert.files import gfile
 from keras_bert.hub import Repository
+from keras_bert.hub import UnreachableHubError as UnreachableHubError  # `resolve` raises it.
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
@@ -22,7 +23,7 @@ TOKENIZER = "tokenizer.json"
 # What older releases of Transformers wrote in its place, or beside it.
 SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
 BPE_VOCAB, BPE_MERGES, SENTENCEPIECE = "vocab.json", "merges.txt", "sentencepiece.bpe.model"
-TOKENIZER_FILES = (TOKENIZER_CONFIG, TOKENIZER, VOCAB, SPECIAL_TOKENS, ADDED_TOKENS, BPE_VOCAB, BPE_MERGES)
+TOKENIZER_FILES = (TOKENIZER_CONFIG, TOKENIZER, VOCAB)  # Those that we write. They prevail over the older ones.
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 

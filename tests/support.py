@@ -15,8 +15,7 @@ import pytest
 import keras_bert as kb
 from keras_bert.checkpoints.writing import slot_values
 from keras_bert.cli.main import main
-from keras_bert.errors import UnreachableHubError
-from keras_bert.sources import resolve
+from keras_bert.sources import UnreachableHubError, resolve
 
 ROOT = pathlib.Path(__file__).parents[1]
 TINY = "google/bert_uncased_L-2_H-128_A-2"

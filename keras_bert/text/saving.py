@@ -56,20 +56,27 @@ def _settings(vocabulary: Vocabulary) -> Json:
         named = zip(markers._fields, markers.tokens, strict=False)
         settings |= {f"{name}_token": token for name, token in named if token in vocabulary.ids}
         settings["model_input_names"] = ["input_ids", *["token_type_ids"] * markers.segment_ids, "attention_mask"]
-    return settings
+    # With this key, an added_tokens.json or special_tokens_map.json that is left in the folder is not read.
+    return settings | {"added_tokens_decoder": _added_tokens(vocabulary)}
+
+
+def _added_tokens(vocabulary: Vocabulary) -> dict[int, Json]:
+    """By id. To Transformers the markers are added tokens too."""
+    ids, markers = vocabulary.ids, vocabulary.markers.tokens
+    added = {ids[token]: AddedToken(token, normalized=False, special=True) for token in markers if token in ids}
+    added |= vocabulary.added_by_id(with_markers=True)
+    return {index: dataclasses.asdict(token) for index, token in sorted(added.items())}
 
 
 def _tokenizer_json(vocabulary: Vocabulary) -> Json:
     markers, ids = vocabulary.markers, vocabulary.ids
-    added = {ids[token]: AddedToken(token, normalized=False, special=True) for token in markers.tokens if token in ids}
-    added |= vocabulary.added_by_id(with_markers=True)
     frame = tokenizer_json.Frame(markers.cls, markers.sep, markers.double_sep, markers.segment_ids)
     special = {token: {"id": token, "ids": [ids[token]], "tokens": [token]} for token in (markers.cls, markers.sep)}
     return {
         "version": "1.0",
         "truncation": None,
         "padding": None,
-        "added_tokens": [{"id": index, **dataclasses.asdict(token)} for index, token in sorted(added.items())],
+        "added_tokens": [{"id": index, **token} for index, token in _added_tokens(vocabulary).items()],
         "post_processor": {"type": "TemplateProcessing", **tokenizer_json.templates(frame), "special_tokens": special},
         **_pipeline(vocabulary),
     }

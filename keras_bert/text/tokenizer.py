@@ -53,7 +53,7 @@ class BertTokenizer(keras.layers.Layer):
         self.keep_special_tokens = keep_special_tokens
         # A function rather than a cached property, which Keras would evaluate whenever it looks for weights.
         self.splitter = functools.cache(functools.partial(_splitter, self.vocabulary))
-        self._traced_ids = functools.cache(self._trace_ids)
+        self._traced = functools.cache(self._trace)
         self.built = True
 
     @classmethod
@@ -103,7 +103,7 @@ class BertTokenizer(keras.layers.Layer):
     def keeping_special_tokens(self) -> "BertTokenizer":
         """This tokenizer with `keep_special_tokens` on. The two share their tables."""
         twin = BertTokenizer(self.vocabulary, keep_special_tokens=True)
-        twin.splitter, twin._traced_ids = self.splitter, self._traced_ids
+        twin.splitter, twin._traced = self.splitter, self._traced
         return twin
 
     def __call__(self, texts: Any, **kwargs: Any) -> Any:
@@ -117,19 +117,20 @@ class BertTokenizer(keras.layers.Layer):
             return texts.with_flat_values(self.call(texts.flat_values))
         if texts.shape.rank > 1:
             return self.call(tf.RaggedTensor.from_tensor(texts, ragged_rank=texts.shape.rank - 1))
-        tokenize = self._traced_ids(self.keep_special_tokens)
+        tokenize = self._traced("ids", self.keep_special_tokens)
         return _on_all_cores(tokenize, texts, self.splitter().part_texts) if tf.executing_eagerly() else tokenize(texts)
 
-    def _trace_ids(self, keep_special_tokens: bool) -> Any:
+    def _trace(self, method: str, keep_special_tokens: bool) -> Any:
         """Traced once for every graph that tokenizes. It also spares eager calls the offsets that nobody reads."""
-        splitter = self.splitter()
-        ids = tf.function(lambda texts: splitter.ids(texts, keep_special_tokens), autograph=False)
+        split = getattr(self.splitter(), method)
+        function = tf.function(lambda texts: split(texts, keep_special_tokens), autograph=False)
         with tf.init_scope():
-            return ids.get_concrete_function(tf.TensorSpec([None], tf.string))
+            return function.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def tokenize_with_offsets(self, texts: Any) -> Tokens:
         """Ids, starts and ends for a batch of strings. `text[start:end]` is a token's source in the original string."""
-        return self.splitter().with_offsets(tf.reshape(to_strings(texts), [-1]), self.keep_special_tokens)
+        tokens: Tokens = self._traced("with_offsets", self.keep_special_tokens)(tf.reshape(to_strings(texts), [-1]))
+        return tokens
 
     def shorten(self, texts: tf.Tensor, num_tokens: int) -> tf.Tensor:
         """Drops the tail of long texts, keeping the first `num_tokens` tokens of each, and one more, as they are."""

@@ -128,12 +128,13 @@ def read_folder(folder: Folder, config: Json) -> Fields | None:
         if kind != GENERIC:
             pipeline = _with_settings(pipeline, settings, config)
         markers = _named_markers(pipeline, settings, kind)
+        inputs = msgspec.convert(settings.get("model_input_names"), list[str] | None)
     with folder.reading("the list of added tokens"):
         tokens, added = _add_tokens(pipeline.tokens, settings, listed, (file or {}).get("added_tokens") or [])
     with folder.reading(TOKENIZER):
         markers = _framed(markers, (file or {}).get("post_processor"), tokens, kind)
     has_one_type = config.get("type_vocab_size") == 1 and config.get("model_type", "bert") != "bert"
-    if has_one_type or "token_type_ids" not in (settings.get("model_input_names") or ["token_type_ids"]):
+    if has_one_type or (inputs and "token_type_ids" not in inputs):
         markers = markers._replace(segment_ids=False)
 
     # WordPiece finds its markers by itself.

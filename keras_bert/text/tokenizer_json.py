@@ -95,7 +95,9 @@ def read_pipeline(file: Json, as_written: bool) -> Pipeline:
         casing = _steps(file, "normalizer", ["BertNormalizer"])["BertNormalizer"]
         _steps(file, "pre_tokenizer", ["BertPreTokenizer"])
         settings = casing.get("lowercase"), casing.get("strip_accents"), model.get("max_input_chars_per_word")
-        return Pipeline(tokens_in_order(model["vocab"]), None, model.get("unk_token"), *settings)
+        return Pipeline(
+            tokens_in_order(model["vocab"]), None, msgspec.convert(model.get("unk_token"), str | None), *settings
+        )
     if model["type"] == "BPE":
         _steps(file, "normalizer", [])
         prefix = _steps(file, "pre_tokenizer", ["ByteLevel"])["ByteLevel"].get("add_prefix_space", True)
