@@ -25,6 +25,8 @@ class Dense(keras.layers.Dense):
         keras.layers.Layer.save_own_variables(self, store)
 
     def load_own_variables(self, store: MutableMapping[str, np.ndarray]) -> None:
+        if len(store.keys()) == len(self.weights) + (-2 if self.lora_enabled else 2):
+            raise InputError("Only one of the model and the weights has LoRA adapters. Call enable_lora() as before.")
         keras.layers.Layer.load_own_variables(self, store)
 
     def quantize(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -93,7 +93,8 @@ class LabelledTask(BertTask):
                 return None
             if order != sorted(order):
                 raise InputError(f"The stored head has these labels in the order {own}. Leave label_names out.")
-        return {**(super().adopt_head(stored, given) or {}), "num_labels": own.size, "label_names": own.names}
+        others = {name: value for name, value in given.items() if name != "label_names"}
+        return {**(super().adopt_head(stored, others) or {}), "num_labels": own.size, "label_names": own.names}
 
     @classmethod
     def upgrade_settings(cls, settings: Settings, version: int) -> Settings:

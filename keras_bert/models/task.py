@@ -3,7 +3,7 @@
 import functools
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self, TypedDict
 
 import keras
@@ -21,7 +21,8 @@ from keras_bert.models.feeding.encoding import Texts
 from keras_bert.models.feeding.fitting import FedModel
 from keras_bert.models.pretrained import Pretrained, Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
-from keras_bert.text.packing import Inputs
+from keras_bert.tasks.label_space import label_key
+from keras_bert.text.packing import Inputs, id_specs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training.objectives import Objective
@@ -127,7 +128,7 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
 
     def finish(self, logits: Logits) -> Outputs:
         """Graph code from what `call` gives to what a client gets. By default, what the label spaces decode."""
-        objectives = self.objectives()
+        objectives = self.current_objectives()
         if isinstance(objectives, Objective):
             return _decoded(objectives, logits)
         return {
@@ -147,7 +148,7 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
     # What a task builds on.
 
     def output_layer(self, units: int, name: str) -> keras.layers.Dense:
-        """A dense layer on the encoder's vectors, which starts as the original's do and gives float32."""
+        """A dense layer on vectors of the encoder's width, which starts as the original's do and gives float32."""
         return heads.output_layer(self.config, units, name)
 
     def drop(self, vectors: tf.Tensor, training: bool) -> tf.Tensor:
@@ -187,6 +188,13 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
         if not all(layer.built for layer in self.layers):
             token = tf.ones([1] * self.ID_RANK, tf.int32)
             self.call({"input_word_ids": 0 * token, "input_mask": token, "input_type_ids": 0 * token})
+        self.current_objectives()
+
+    def export(self, filepath: str, *args: Any, **kwargs: Any) -> None:
+        """Keras's own export, which takes the three id inputs. `kb.export_saved_model` takes strings."""
+        if len(args) < 3:
+            kwargs.setdefault("input_signature", [id_specs(self.ID_RANK)])
+        super().export(filepath, *args, **kwargs)
 
     # Storing.
 
@@ -217,6 +225,12 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
     def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
         if unknown := [name for name in stored.settings if name not in cls.setting_names()]:
             raise InputError(f"{stored.name} stores the setting {unknown[0]}, which {cls.__name__} does not take.")
+        for name, value in given.items():
+            if _are_other_names(value, known := stored.settings.get(name)):
+                raise InputError(
+                    f"The heads of {stored.name} were trained with {name}={known}. Leave {name} out, or for new heads "
+                    f"call {cls.__name__}(kb.BertEncoder.from_pretrained(source), ...)."
+                )
         return stored.settings
 
     @classmethod
@@ -248,6 +262,13 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
         check_format_version(version, KERAS_FORMAT_VERSION, "The .keras file")
         encoder = keras.saving.deserialize_keras_object(settings.pop("config"))
         return cls(encoder, **cls.upgrade_settings(settings, version))
+
+
+def _are_other_names(given: object, stored: object) -> bool:
+    """Whether a setting that is a list of names, such as a head's labels, is given other ones or another order."""
+    if not isinstance(stored, list) or not stored or not all(isinstance(name, str) for name in stored):
+        return False
+    return isinstance(given, Iterable) and [label_key(str(name)) for name in given] != list(map(label_key, stored))
 
 
 def _decoded(objective: Objective, logits: tf.Tensor) -> Outputs:

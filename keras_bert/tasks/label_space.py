@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import functools
 import logging
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -144,7 +145,7 @@ class LabelSpace:
 
         If this space has no names and the labels are words, they are taken in `order`, or else in sorted order.
         """
-        values = _plain(labels)
+        values = _plain(self._in_own_order(labels))
         names = _names_in(values)
         if self.names is None and self.kind != REGRESSION and not all(map(_is_number, names)):
             named = LabelSpace(order, kind=self.kind) if len(order) == self.size else self.named_after(values)
@@ -161,6 +162,24 @@ class LabelSpace:
         if self.kind == MULTI_LABEL:
             return self._flags(values, ids, owner)
         return self._classes(values, ids, owner)
+
+    def _in_own_order(self, labels: Any) -> Any:
+        """A table with a column for each label, as `pandas.get_dummies` makes, is matched by its columns' names."""
+        headings = [str(heading) for heading in getattr(labels, "columns", ())]
+        if self.names is None or self.size == 1 or len(headings) != self.size:
+            return labels
+        prefix = os.path.commonprefix(headings).rpartition("_")[0]  # noqa: RUF071 (these are no paths)
+        for names in (headings, [heading.removeprefix(f"{prefix}_") for heading in headings]):
+            if len(set(names)) == self.size and (order := self.order_in(LabelSpace(names, kind=self.kind))):
+                return np.asarray(labels)[:, order]
+        logger.warning("The columns %s are taken, in this order, for the labels %s.", ", ".join(headings), self)
+        return labels
+
+    @functools.cached_property
+    def _ids_of_booleans(self) -> list[int]:
+        """Of False and True: 0 and 1, unless those are the names."""
+        false, true = self._find_name("false"), self._find_name("true")
+        return [0, 1] if false is None or true is None else [false, true]
 
     def _scores(self, values: list[Any], owner: str) -> np.ndarray:
         try:
@@ -179,6 +198,7 @@ class LabelSpace:
             values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
         if any(isinstance(value, list) for value in values):
             return self._distributions(values, owner)
+        values = [self._ids_of_booleans[value] if isinstance(value, bool) else value for value in values]
         numbers = _finite(np.array([ids.get(value, value) for value in values], np.float64), owner)
         if (wrong := numbers[~np.isin(numbers, range(self.size))]).size:
             raise InputError(
@@ -202,6 +222,8 @@ class LabelSpace:
         table = _finite(np.array(rows, np.float32), owner)
         if np.isin(table, (0, 1)).all() and (several := np.flatnonzero(table.sum(1) > 1)).size:
             raise InputError(f"{owner} has several 1s in row {several[0]}. Build the model with multi_label=True.")
+        if (odd := np.flatnonzero((table.min(1) < 0) | (abs(table.sum(1) - 1) > 0.02))).size:
+            logger.warning("%s has labels that are not probabilities with a sum of 1, first in row %d.", owner, odd[0])
         return table
 
     def _flags(self, values: list[Any], ids: dict[str, int | None], owner: str) -> np.ndarray:
@@ -245,6 +267,8 @@ class LabelSpace:
             exact = _look_up(labels, self._exact_ids | self._ids_as_text)
             ids = tf.where(exact >= 0, exact, _look_up(_label_keys(labels), self._loose_ids))
             return self._checked(ids, ids >= 0, labels)
+        if labels.dtype == tf.bool:
+            labels = tf.gather(self._ids_of_booleans, tf.cast(labels, tf.int32))
         ids = tf.cast(labels, tf.int32)
         is_whole = tf.cast(ids, labels.dtype) == labels
         return self._checked(ids, is_whole & (ids >= 0) & (ids < self.size), labels)

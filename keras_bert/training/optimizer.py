@@ -66,13 +66,16 @@ class BertAdam(SummedGradientOptimizer):
             super().build(variables)
             self.means, self.squares = self.add_optimizer_variables(variables, ["m", "v"])
 
-    def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+    def warn_once_of_no_length(self) -> None:
         if self.schedule is not None and not self.schedule.has_length and not self._has_warned:
             self._has_warned = True
             logger.warning(
-                "The number of updates is not known, so the learning rate does not decay. "
-                "Give create_optimizer num_train_steps."
+                "The number of updates is not known, so the learning rate stays at its peak. "
+                "Give fit steps_per_epoch, or create_optimizer num_train_steps."
             )
+
+    def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+        self.warn_once_of_no_length()
         return list(tf.clip_by_global_norm(gradients, self.max_grad_norm)[0]) if self.max_grad_norm else gradients
 
     def corrections(self) -> tuple[tf.Tensor, tf.Tensor]:
@@ -141,8 +144,9 @@ def prepare_schedule(optimizer: keras.Optimizer, steps_per_epoch: int | None, ep
         return
     done, limit = inner.steps_taken(), inner.schedule.num_train_steps
     if limit is None:
-        if steps_per_epoch:
-            inner.schedule.plan(done - epochs.start * steps_per_epoch, epochs.stop * steps_per_epoch)
+        first = done - epochs.start * (steps_per_epoch or 0)
+        inner.schedule.plan(range(first, first + epochs.stop * steps_per_epoch) if steps_per_epoch else None)
+        inner.warn_once_of_no_length()
     elif (last := done + (steps_per_epoch or 1) * len(epochs)) > limit * 1.01:
         logger.warning(
             "Training will reach update %d, but the learning rate is 0 from update %d on. "

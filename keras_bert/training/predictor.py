@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_bert.text.packing import Inputs
 from keras_bert.training import batches
+from keras_bert.training.objectives import Objective
 
 T = TypeVar("T")
 Logits: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
@@ -23,15 +24,16 @@ def any_size(value: tf.Tensor | tf.RaggedTensor) -> tf.TensorSpec | tf.RaggedTen
 
 
 class Graphs:
-    """A model's traced functions. They hold for as long as `valid_for` is given the same state."""
+    """A model's traced functions and its objectives. They hold for as long as `valid_for` is given the same state."""
 
     def __init__(self) -> None:
         self._traces: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
         self._state: object = None
+        self.objectives: Objective | dict[str, Objective] | None = None
 
     def valid_for(self, state: object) -> "Graphs":
         if state != self._state:
-            self._traces, self._state = {}, state
+            self._traces, self._state, self.objectives = {}, state, None
         return self
 
     def run(self, function: Callable[..., T], *arguments: Any, exact_shapes: bool = False) -> T:

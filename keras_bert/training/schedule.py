@@ -15,7 +15,7 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         learning_rate: The peak.
         num_train_steps: T. Without it the rate stays at its peak until `plan` is called.
         num_warmup_steps: W. A tenth of T if not given.
-        planned: What `plan` was last given.
+        planned: The first of the updates that `plan` was last given, and their number.
         fixed_rate: What `fix` was last given.
     """
 
@@ -45,9 +45,9 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
     def has_length(self) -> bool:
         return self.num_train_steps is not None or self.planned is not None or self.fixed_rate is not None
 
-    def plan(self, first_step: int, num_steps: int) -> None:
-        """Lays the warm-up and the decay over these updates."""
-        self.planned = first_step, num_steps
+    def plan(self, updates: range | None) -> None:
+        """Lays the warm-up and the decay over these updates, or with None drops any earlier plan."""
+        self.planned = None if updates is None else (updates.start, len(updates))
         self._state.assign(self._numbers())
 
     def fix(self, rate: float) -> None:
@@ -57,7 +57,7 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: int | tf.Tensor) -> tf.Tensor:
         first, total, warmup, fixed = tf.unstack(tf.convert_to_tensor(self._state))
-        step = tf.cast(step, tf.float32) - first
+        step = tf.maximum(tf.cast(step, tf.float32) - first, 0.0)
         rising = step / tf.maximum(warmup, 1.0)
         falling = tf.maximum(1 - step / total, 0.0)
         return tf.where(tf.math.is_nan(fixed), self.learning_rate * tf.where(step < warmup, rising, falling), fixed)

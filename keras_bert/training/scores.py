@@ -37,12 +37,16 @@ class Choices:
                 if unknown := [key for key in value if key not in outputs and len(outputs) + len(value) > 2]:
                     raise InputError(f"{argument} names {unknown[0]!r}, but the outputs are {', '.join(outputs)}.")
                 value = value.get(name) if len(outputs) > 1 else next(iter(value.values()), None)
-            elif isinstance(value, list | tuple) and argument.startswith("loss"):
+            elif isinstance(value, list | tuple) and (argument.startswith("loss") or _is_list_of_lists(value)):
                 if len(value) != len(outputs):
                     raise InputError(f"{argument} has {len(value)} entries, but the outputs are {', '.join(outputs)}.")
                 value = value[outputs.index(name)]
             chosen[argument] = value
         return chosen
+
+
+def _is_list_of_lists(value: Sequence[object]) -> bool:
+    return bool(value) and all(isinstance(each, list | tuple) for each in value)
 
 
 class Logged(NamedTuple):
@@ -86,8 +90,8 @@ class Tally:
         make_extra = self.objective.extra_metrics.get(spec) if isinstance(spec, str) else None
         metric = make_extra() if make_extra else stock_metrics.make_metric(spec, self._kind())
         is_shared = not self._is_first or any(each.metric is metric for each in self.logged)
-        if is_shared and isinstance(spec, keras.Metric) and stock_losses.is_stock(spec):
-            metric = stock_metrics.make_metric(spec.from_config(spec.get_config()), self._kind())
+        if is_shared and isinstance(spec, keras.Metric):
+            metric = stock_metrics.make_metric(_copy_of(spec), self._kind())
         if self.objective.labels is not None and stock_losses.is_stock(metric):
             build_metric(metric, self.objective.labels.size)
         self._updates.append((stock_metrics.updater(metric, self._kind(metric)), weighted))
@@ -139,6 +143,16 @@ class Tally:
         losses = self.losses(targets.labels, logits, targets.weights.shape.rank)
         self.record(losses, targets, logits)
         return tf.reduce_sum(losses * targets.weights)
+
+
+def _copy_of(metric: keras.Metric) -> keras.Metric:
+    """A metric that is used twice needs a state for each use."""
+    try:
+        return metric.from_config(metric.get_config())
+    except TypeError:
+        raise InputError(
+            f"The metric {metric.name} cannot be copied for each output. Give it a get_config() with its arguments."
+        ) from None
 
 
 class _TotalLoss(keras.Metric):

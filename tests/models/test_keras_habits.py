@@ -43,6 +43,42 @@ def test_the_default_schedule_takes_its_length_from_each_fit():
     assert rates == pytest.approx(papers_rates(5e-5, 10), rel=1e-4)
 
 
+def test_a_spent_schedule_never_holds_the_rate_at_zero(caplog):
+    model = build()
+    model.compile()
+    assert rates_of(model, TEXTS, LABELS, 4, 2, steps_per_epoch=5) == pytest.approx(papers_rates(5e-5, 10), rel=1e-4)
+    assert rates_of(model, iter([(TEXTS, LABELS)]))[0] == pytest.approx(5e-5)
+    assert "stays at its peak" in caplog.text
+    model.fit(TEXTS, LABELS, verbose=0)
+    model.train_on_batch(TEXTS, LABELS)
+    assert float(model.optimizer.learning_rate) == pytest.approx(5e-5)
+    with pytest.raises(kb.InputError, match="give steps_per_epoch"):
+        model.fit(iter([(TEXTS, LABELS)]), epochs=2)
+
+
+def test_backup_and_restore_resumes_the_schedule(tmp_path):
+    def interrupt(batch, logs):
+        if int(model.optimizer.iterations) == 13:
+            raise KeyboardInterrupt
+
+    model, backup = build(), keras.callbacks.BackupAndRestore(str(tmp_path))
+    model.compile()
+    with pytest.raises(KeyboardInterrupt):
+        rates_of(
+            model, TEXTS, LABELS, 2, 2, callbacks=[backup, keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)]
+        )
+    assert rates_of(model, TEXTS, LABELS, 2, 2, callbacks=[backup]) == pytest.approx(
+        papers_rates(5e-5, 20)[10:], rel=1e-4
+    )
+
+
+def test_keras_own_export_takes_ids(tmp_path):
+    model, batch = build(), support.id_batch([5, 9])
+    model.export(tmp_path, verbose=False)
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(loaded.serve(batch), model(batch), atol=1e-5)
+
+
 def test_a_reloaded_model_goes_on_with_its_schedule(tmp_path):
     model = build()
     model.compile(kb.create_optimizer(1e-3), metrics=[keras.metrics.F1Score("macro")])

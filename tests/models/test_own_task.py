@@ -44,6 +44,35 @@ def test_each_head_has_its_own_loss_weight_and_metrics():
         model.fit(texts, labels["topic"])
 
 
+def test_metrics_have_a_state_for_each_head_and_may_come_from_objectives():
+    class MeanLabel(keras.metrics.Mean):
+        def update_state(self, labels, logits, weights):
+            super().update_state(tf.cast(labels, tf.float32), weights)
+
+    class Measured(TicketTriage):
+        def objectives(self):
+            return {
+                name: kb.Objective(each.labels, metrics=[MeanLabel("own")])
+                for name, each in super().objectives().items()
+            }
+
+    model, labels = triage(Measured), {"topic": [0, 0, 0, 1], "urgency": [0, 1, 1, 1]}
+    for metrics in (None, [MeanLabel("own")]):
+        model.compile(metrics=metrics)
+        scores = model.evaluate(["a"] * 4, labels, verbose=0, return_dict=True)
+        assert (scores["topic_own"], scores["urgency_own"]) == (0.25, 0.75)
+    with pytest.raises(kb.InputError, match="sample_weight names 'topics'"):
+        model.test_on_batch(["a"] * 4, labels, sample_weight={"topics": [1, 0, 0, 0]})
+
+
+def test_trained_heads_never_get_other_names(tmp_path):
+    triage().save_pretrained(tmp_path)
+    assert TicketTriage.from_pretrained(tmp_path, topics=["Bad", "Good"]).load_report.new == ()
+    for topics in (["good", "bad"], ["x", "y"]):
+        with pytest.raises(kb.InputError, match=r"trained with topics=\['bad', 'good'\]"):
+            TicketTriage.from_pretrained(tmp_path, topics=topics)
+
+
 def test_a_weight_with_no_stored_name_is_refused(tmp_path):
     class Forgetful(TicketTriage):
         def heads(self):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
@@ -20,6 +21,8 @@ TAGS = kb.LabelSpace(["x", "y", "z"], kind="multi_label")
         (kb.LabelSpace(["1", "2", "3"]), ["1", "3"], [0, 2]),
         (kb.LabelSpace(["a", "A"]), ["A", "a"], [1, 0]),
         (kb.LabelSpace(size=3), ["2", "0"], [2, 0]),
+        (kb.LabelSpace([True, False]), [True, False], [0, 1]),
+        (kb.LabelSpace(size=2), [True, False], [1, 0]),
         (TAGS, [["Z", "x"], []], [[1, 0, 1], [0, 0, 0]]),
         (TAGS, [[2, 0], []], [[1, 0, 1], [0, 0, 0]]),
         (TAGS, [[1, 0, 1]], [[1, 0, 1]]),
@@ -63,6 +66,12 @@ def test_both_refuse_a_label_by_name(space, labels, message):
 def test_missing_labels_and_several_at_once_are_refused(labels, message):
     with pytest.raises(kb.InputError, match=message):
         NAMED.encode(labels)
+
+
+@pytest.mark.parametrize("prefix", [None, "level"])
+def test_a_table_of_dummies_is_matched_by_its_columns(prefix):
+    dummies = pd.get_dummies(pd.Series(["low", "high", "mid"]), prefix=prefix)
+    assert kb.LabelSpace(["low", "mid", "high"]).encode(dummies).argmax(1).tolist() == [0, 2, 1]
 
 
 def test_only_a_space_without_names_takes_those_of_the_data():

@@ -32,12 +32,22 @@ class EncodingModel(TrainableModel):
         """Whether every batch must have one shape, as XLA and TPUs need."""
         return self.on_tpu or bool(self.compiled and self.jit_compile)
 
+    def settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def current_objectives(self) -> Objective | dict[str, Objective]:
+        """`objectives`, asked for again only when a setting changes. It may make metrics, which graph code must not."""
+        graphs = self._graphs.valid_for(self.settings())
+        if graphs.objectives is None:
+            graphs.objectives = self.objectives()
+        return graphs.objectives
+
     def read(self, texts: Texts) -> Inputs:
         raise NotImplementedError
 
     def pick_fields(self, record: records.Record) -> Data:
         """Finds the text, and the labels if there are any, among named fields."""
-        outputs = list(by_output(self.objectives()))
+        outputs = list(by_output(self.current_objectives()))
         if outputs == [ONLY]:
             return Data(records.find_texts(record, ()), records.find_label(record))
         labels = {name: record[name] for name in outputs if name in record}
@@ -79,7 +89,7 @@ class EncodingModel(TrainableModel):
         return self._for_each_output(encode, labels)
 
     def _for_each_output(self, encode: Callable[[Objective, Any], tf.Tensor], labels: Any) -> Labels:
-        objectives = self.objectives()
+        objectives = self.current_objectives()
         if isinstance(objectives, Objective):
             if isinstance(labels, Mapping):
                 raise InputError(f"This model has one output, but the labels are a dict of {', '.join(labels)}.")
@@ -94,8 +104,11 @@ class EncodingModel(TrainableModel):
         inputs = ids.completed(inputs)
         mask = tf.cast(inputs["input_mask"], tf.bool)
         real = tf.cast(tf.reduce_any(mask, range(1, mask.shape.rank)), tf.float32)
-        targets = {}
-        for name, objective in by_output(self.objectives()).items():
+        objectives, targets = by_output(self.current_objectives()), {}
+        if isinstance(weights, dict) and (unknown := sorted(set(weights) - set(objectives))):
+            outputs = "one output" if ONLY in objectives else f"the outputs {', '.join(objectives)}"
+            raise InputError(f"sample_weight names {unknown[0]!r}, but the model has {outputs}.")
+        for name, objective in objectives.items():
             own_labels, own_weights = (each.get(name) if isinstance(each, dict) else each for each in (labels, weights))
             if own_labels is None and not objective.whole_batch:
                 raise InputError("Training and evaluation need labels.")

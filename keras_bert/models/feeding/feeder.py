@@ -32,6 +32,9 @@ class Feeder:
     training: bool = False
     class_weight: class_weights.ClassWeights | None = None
 
+    def __post_init__(self) -> None:
+        self.model.current_objectives()  # Before any graph code asks for them.
+
     @staticmethod
     def is_in_memory(x: object) -> bool:
         return not isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset) and not streams.is_stream(x)
@@ -56,7 +59,7 @@ class Feeder:
     def named_parts(self, data: Data) -> Data:
         """With the text and the labels taken out of any table or dict that holds them."""
         x, y, weights = columns.as_columns(data.x), data.y, data.weights
-        if columns.is_frame(y) and isinstance(self.model.objectives(), dict):
+        if columns.is_frame(y) and isinstance(self.model.current_objectives(), dict):
             y = columns.as_columns(y)
         if ids.has_ids(x):
             held = [x.pop(name) for name in ("labels", "label") if name in x]
@@ -130,7 +133,7 @@ class Feeder:
         if isinstance(element[0], tuple | Mapping):
             return False
         seconds = _strings_in(second_column())
-        spaces = [each.labels for each in by_output(self.model.objectives()).values() if each.labels]
+        spaces = [each.labels for each in by_output(self.model.current_objectives()).values() if each.labels]
         return bool(seconds) and not any(all(space.find(text) is not None for text in seconds) for space in spaces)
 
     # From tensors to ids.
@@ -150,7 +153,7 @@ class Feeder:
             inputs = inputs if rows_are_checked else ids.checked(inputs, self.model.config)
             data = Data(inputs, None if data.y is None else self.model.encode_labels(data.y), data.weights)
         if self.class_weight and data.y is not None:
-            data = class_weights.weigher(self.model.objectives(), self.class_weight)(data)
+            data = class_weights.weigher(self.model.current_objectives(), self.class_weight)(data)
         return data
 
     def _encoded(

@@ -1,7 +1,7 @@
 """Keras's `fit`, `evaluate` and their single-batch forms, on text."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
 import keras
@@ -55,17 +55,22 @@ class FedModel(PredictingModel):
         else:
             data, held_out = _hold_out(feeder, data, validation_split) if validation_split else (data, None)
 
+        if epochs - kwargs.get("initial_epoch", 0) > 1:
+            _refuse_one_pass(data.x, kwargs.get("steps_per_epoch"), "steps_per_epoch")
+            _refuse_one_pass(held_out and held_out.x, kwargs.get("validation_steps"), "validation_steps")
+
         seed = 1 if has_several_processes(self.distribute_strategy) else random.randrange(2**31)  # Workers must agree.
         dataset = _dataset(feeder, data, seed if shuffle else None)
         if held_out is not None:
             validation_data = _dataset(Feeder(self, validation_batch_size or feeder.batch_size), held_out)
 
         steps = _known_steps(dataset, kwargs.get("steps_per_epoch"), epochs)
-        planned = steps
-        if steps is None and follows_fit(self.optimizer) and not streams.is_stream(x):
+        planned = steps or kwargs.get("steps_per_epoch")
+        if planned is None and follows_fit(self.optimizer) and not streams.is_stream(x):
             planned = _count_batches(dataset)
-        prepare_schedule(self.optimizer, planned, range(kwargs.get("initial_epoch", 0), epochs))
-        self._tell_directions(kwargs.get("callbacks"))
+        callbacks = keras.tree.flatten(getattr(kwargs.get("callbacks"), "callbacks", kwargs.get("callbacks")) or [])
+        self._tell_directions(callbacks)
+        kwargs["callbacks"] = [_SchedulePlanner(planned, epochs), *callbacks]
         runner = self.make_train_function()
         runner.expect(steps)
         try:
@@ -77,11 +82,11 @@ class FedModel(PredictingModel):
         if not self.compiled or self.optimizer is None:
             raise InputError("Call compile() before fit(). It needs no arguments.")
 
-    def _tell_directions(self, callbacks: object) -> None:
+    def _tell_directions(self, callbacks: list[keras.callbacks.Callback]) -> None:
         """Lets `EarlyStopping` and its like know whether the metric that they watch should rise or fall."""
         modes = {each.name: keras_internals.monitor_mode(each.metric) for each in self._scores.logged}
         modes |= {name: "min" for name in modes if name.endswith("loss")}
-        for callback in keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or []):
+        for callback in callbacks:
             if getattr(callback, "mode", None) == "auto" and isinstance(getattr(callback, "monitor", None), str):
                 callback.mode = modes.get(callback.monitor.removeprefix("val_")) or "auto"
 
@@ -112,6 +117,8 @@ class FedModel(PredictingModel):
         return_dict: bool = False,
     ) -> Any:
         self._require_optimizer()
+        if follows_fit(self.optimizer):
+            prepare_schedule(self.optimizer, None, range(1))
         batch = self.one_batch(Feeder(self, training=True, class_weight=class_weight), Data(x, y, sample_weight))
         return self._run_once(self.make_train_function(), batch, return_dict)
 
@@ -130,6 +137,19 @@ class FedModel(PredictingModel):
         return logs if return_dict else self._scores.as_list(logs)
 
 
+class _SchedulePlanner(keras.callbacks.Callback):
+    """Prepares the schedule as the first epoch begins, when `BackupAndRestore` has restored the step and the epoch."""
+
+    def __init__(self, steps_per_epoch: int | None, epochs: int) -> None:
+        super().__init__()
+        self._steps_per_epoch, self._epochs, self._is_done = steps_per_epoch, epochs, False
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        if not self._is_done:
+            prepare_schedule(self.model.optimizer, self._steps_per_epoch, range(epoch, self._epochs))
+            self._is_done = True
+
+
 def _hold_out(feeder: Feeder, data: Data, share: float) -> tuple[Data, Data]:
     if not feeder.is_in_memory(data.x) or not 0 < share < 1:
         raise InputError("validation_split must be between 0 and 1, and needs examples in memory, not a dataset.")
@@ -138,6 +158,11 @@ def _hold_out(feeder: Feeder, data: Data, share: float) -> tuple[Data, Data]:
         raise InputError("Training and evaluation need labels.")
     feeder.model.adapt_to(data.x, data.y)  # A label may occur only in the part that is held out.
     return columns.split_off_end(data, share)
+
+
+def _refuse_one_pass(x: object, steps: int | None, argument: str) -> None:
+    if isinstance(x, Iterator) and not steps:
+        raise InputError(f"A generator can be read only once. For several epochs, make it endless and give {argument}.")
 
 
 def _dataset(feeder: Feeder, data: Data, seed: int | None = None) -> Dataset:

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.errors import InputError
 from keras_bert.models.feeding import columns
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.encoding import EncodingModel, Texts
@@ -27,9 +28,6 @@ BATCH_TOKENS = 4096  # With padding. More gains no speed on a CPU.
 class PredictingModel(EncodingModel):
     """Its graphs are traced once, whatever the sizes of their inputs and however many replicas there are."""
 
-    def settings(self) -> dict[str, Any]:
-        raise NotImplementedError
-
     def finish(self, logits: Logits) -> dict[str, tf.Tensor]:
         raise NotImplementedError
 
@@ -37,7 +35,8 @@ class PredictingModel(EncodingModel):
         """Runs one of this model's methods as a graph, which is traced once for as long as the settings hold."""
         if self.run_eagerly:
             return method(*arguments)
-        return self._graphs.valid_for(self.settings()).run(method, *arguments, exact_shapes=exact_shapes)
+        self.current_objectives()  # This also drops the graphs of earlier settings.
+        return self._graphs.run(method, *arguments, exact_shapes=exact_shapes)
 
     def predict(
         self,
@@ -75,6 +74,8 @@ class PredictingModel(EncodingModel):
             if self.stop_predicting:
                 break
         watchers.on_predict_end()
+        if not parts:
+            raise InputError("There are no examples.")
         return join(parts, None if self.stop_predicting else order)
 
     def predict_on_batch(self, x: Any) -> Arrays:

@@ -44,4 +44,5 @@ def find_texts(record: Record, label_fields: Collection[str]) -> Any:
 def _is_text(column: Any) -> bool:
     if tf.is_tensor(column):
         return bool(column.dtype == tf.string)
-    return any(isinstance(cell, str | bytes) for cell in np.asarray(column, object).flat[:100])
+    cells = np.asarray(column, object).flat[:100]
+    return not len(cells) or any(isinstance(cell, str | bytes) for cell in cells)
