@@ -19,6 +19,7 @@ WEIGHTS = "model.safetensors"
 VOCAB = "vocab.txt"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TF1_CONFIG = "bert_config.json"
+PEFT_CONFIG = "adapter_config.json"
 TOKENIZER = "tokenizer.json"
 # What older releases of Transformers wrote in its place, or beside it.
 SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
@@ -48,6 +49,11 @@ class Source:
 
     def config(self) -> BertConfig:
         """The encoder's shape."""
+        if self.commit is None and self.find(PEFT_CONFIG):
+            raise InputError(
+                f"{self.name} holds a PEFT adapter ({PEFT_CONFIG}), which is not read. "
+                "Merge it into its base model with PEFT's merge_and_unload, and save that."
+            )
         path = self.find(TF1_CONFIG if self.tf1_prefix else CONFIG)
         if path is None and self.tf1_prefix:
             raise InputError(f"There is no {TF1_CONFIG} beside {self.tf1_prefix}. Name one with --bert_config_file.")

@@ -41,6 +41,8 @@ def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabu
     if vocabulary and (path := source.find(sources.TOKENIZER)):
         is_same = "".join(files.read_lines(path)) == saving.to_files(vocabulary).get(sources.TOKENIZER)
         in_the_way.append(None if is_same else path)
+    if vocabulary and not (source.find(sources.VOCAB) or source.find(sources.TOKENIZER)):
+        in_the_way.append(source.find(sources.TOKENIZER_CONFIG))  # It belongs to a tokenizer in older files.
     for path in filter(None, in_the_way):
         files.refuse_existing(path, advice=f"Saving the model would replace it. {advice}")
 

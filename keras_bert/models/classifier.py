@@ -1,5 +1,6 @@
 """Classification and regression, of single texts and of pairs."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -24,6 +25,8 @@ from keras_bert.text import windows
 from keras_bert.text.packing import Inputs, Segment
 from keras_bert.text.preprocessor import is_pair
 from keras_bert.training.objectives import Objective
+
+logger = logging.getLogger(__name__)
 
 _PROBLEM_TYPES = {
     CLASSES: "single_label_classification",
@@ -114,6 +117,8 @@ class BertClassifier(LabelledTask):
             raise InputError(f"top_k must be at least 1, but is {top_k}.")
         if self.is_regression and (top_k or with_probabilities):
             raise InputError("A model with one output gives a score, not labels with probabilities.")
+        if self.text_pairs and isinstance(texts, list) and not is_pair(texts):
+            logger.warning("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         results = self._results(texts, batch_size)
         if self.is_regression:
             return list(results["score"].tolist())

@@ -117,6 +117,12 @@ class Pretrained(PrebuiltModel):
         stored.check_size(config)
         if tokenizer is None and (vocabulary := Vocabulary.from_source(source, do_lower_case, strip_accents)):
             tokenizer = BertTokenizer(vocabulary)
+        if tokenizer and len(tokenizer.vocabulary.pieces) <= config.vocab_size < tokenizer.vocab_size:
+            first = tokenizer.vocabulary.tokens[config.vocab_size]
+            raise InputError(
+                f"{source.name} has no embedding for the added token {first!r}. "
+                "Take it out of the tokenizer's files, and add it with the model's with_tokens()."
+            )
 
         same_kind = cls.is_stored_in(stored)
         stored = stored.renamed(cls.OTHER_TENSOR_NAMES)

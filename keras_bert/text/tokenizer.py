@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import keras
@@ -83,7 +83,7 @@ class BertTokenizer(keras.layers.Layer):
     def strip_accents(self) -> bool:
         return self.vocabulary.strip_accents
 
-    def with_tokens(self, tokens: Sequence[str], special: bool = False, single_word: bool = False) -> "BertTokenizer":
+    def with_tokens(self, tokens: Iterable[str], special: bool = False, single_word: bool = False) -> "BertTokenizer":
         """A tokenizer that also keeps each of `tokens` whole. New ones get the next ids.
 
         >>> tokenizer = BertTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "in"], do_lower_case=True)
@@ -95,9 +95,10 @@ class BertTokenizer(keras.layers.Layer):
             special: They are markers such as `[E1]`, which match only as they are written and are never masked.
             single_word: They do not match inside a longer word.
         """
-        if isinstance(tokens, str) or not all(isinstance(token, str) for token in tokens):
+        contents = list(tokens)
+        if isinstance(tokens, str) or not all(isinstance(token, str) for token in contents):
             raise InputError(f"Give a list of strings to add, not {tokens!r:.60}.")
-        added = [AddedToken(token, single_word, normalized=not special, special=special) for token in tokens]
+        added = [AddedToken(token, single_word, normalized=not special, special=special) for token in contents]
         return BertTokenizer(self.vocabulary.with_tokens(added), keep_special_tokens=self.keep_special_tokens)
 
     def keeping_special_tokens(self) -> "BertTokenizer":

@@ -106,6 +106,36 @@ def test_a_new_tokenizer_leaves_nothing_of_the_old_one(tmp_path, tokenizer):
     assert kb.BertTokenizer.from_pretrained(tmp_path).vocabulary == tokenizer.vocabulary
 
 
+def test_saving_leaves_a_users_older_tokenizer_files_alone(tmp_path, tokenizer):
+    theirs = {"vocab.json": "{}", "added_tokens.json": '{"zebra": 9}', "tokenizer_config.json": "{}"}
+    for name, text in theirs.items():
+        (tmp_path / name).write_text(text)
+    model = kb.BertEncoder(support.config(), tokenizer)
+    with pytest.raises(kb.InputError, match=r"tokenizer_config\.json"):
+        model.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path, overwrite=True)
+    assert (tmp_path / "vocab.json").read_text() == "{}"
+    assert kb.BertTokenizer.from_pretrained(tmp_path).vocabulary == tokenizer.vocabulary
+
+
+def test_an_added_token_without_an_embedding_is_named(published):
+    (published / "tokenizer_config.json").unlink()
+    (published / "added_tokens.json").write_text(json.dumps({"zebra": len(support.VOCAB)}))
+    with pytest.raises(kb.InputError, match="no embedding for the added token 'zebra'"):
+        kb.BertClassifier.from_pretrained(published)
+
+
+def test_a_peft_adapter_is_not_passed_over(published):
+    (published / "adapter_config.json").write_text("{}")
+    with pytest.raises(kb.InputError, match="PEFT"):
+        kb.BertClassifier.from_pretrained(published)
+
+
+def test_a_model_for_pairs_warns_of_single_texts(published, caplog):
+    kb.BertClassifier.from_pretrained(published, text_pairs=True).classify(["who sat", "the cat"])
+    assert "reads pairs" in caplog.text
+
+
 def test_added_tokens_grow_the_embedding_table(tmp_path, tokenizer):
     model = kb.BertPretrainer(support.config(), tokenizer)
     model.with_tokens(["catdog", "cat"]).save_pretrained(tmp_path)

@@ -147,7 +147,7 @@ def test_added_tokens_have_the_judges_ids(tmp_path, kind, across_spaces):
 
 def test_users_add_tokens(tokenizer):
     size = tokenizer.vocab_size
-    grown = tokenizer.with_tokens(["[E1]"], special=True).with_tokens(["cat", "Zebra"], single_word=True)
+    grown = tokenizer.with_tokens(["[E1]"], special=True).with_tokens(iter(["cat", "Zebra"]), single_word=True)
     assert grown.vocab_size == size + 2
     assert grown(["[E1]ZEBRA cat"]).to_list() == [[size, size + 1, support.VOCAB.index("cat")]]
     assert grown(["[e1] zebras"]).to_list() == tokenizer(["[e1] zebras"]).to_list()
