@@ -102,6 +102,7 @@ def test_distilroberta_learns_to_tag_and_its_export_finds_the_entities(tmp_path)
         "output_dir": tmp_path / "out",
     }
     recipe = {"num_train_epochs": 1, "train_batch_size": 16, "learning_rate": 1e-4, "bias_correction": True}
+    recipe["freeze_layers"] = 2
     support.command(
         "run_tagger", init_checkpoint=support.hub(relatives.ROBERTA), do_train=True, do_eval=True, **files, **recipe
     )
