@@ -18,8 +18,10 @@ def main() -> None:
     queries = pd.read_csv(data_path("data/banking77/train.csv"))["text"]
     tokenizer = kb.BertTokenizer.from_pretrained("google/bert_uncased_L-2_H-128_A-2")
     # A small model leaves the rows' share of the memory as large as it can be.
-    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 16}
-    model = kb.BertClassifier(kb.BertConfig(len(tokenizer.vocabulary), **shape), num_labels=3, tokenizer=tokenizer)
+    config = kb.BertConfig(
+        len(tokenizer.vocabulary), hidden_size=16, num_hidden_layers=1, num_attention_heads=1, intermediate_size=16
+    )
+    model = kb.BertClassifier(config, num_labels=3, tokenizer=tokenizer)
 
     lines = ["| Format | Rows | Seconds | Resident GB |", "| --- | --- | --- | --- |"]
     with tempfile.TemporaryDirectory() as folder:

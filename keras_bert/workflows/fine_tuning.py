@@ -200,7 +200,9 @@ class FineTuning:
             )
         if settings.get("label_names") and issubclass(cls, LabelledTask):
             settings["label_names"] = self._known_names(cls, spec, LabelSpace(settings["label_names"]))
-        model = self.workspace.build(spec, cls, training, max_seq_length=self.max_seq_length, **settings)
+        # A run keeps the length that it began with, even if the source's default is another by now.
+        length = self.max_seq_length or (self.workspace.recorded("max_seq_length") if training else None)
+        model = self.workspace.build(spec, cls, training, max_seq_length=length, **settings)
         model.require_tokenizer()
         return model
 
