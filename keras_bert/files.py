@@ -107,8 +107,8 @@ def read_lines(path: StrPath, limit: int = -1, newline: str | None = None) -> It
         while line := stream.readline(limit):
             if not line.isascii() and (bad := _UNDECODED_BYTE.search(line)):
                 raise InputError(
-                    f"{path}, line {number}: not UTF-8 (byte 0x{ord(bad[0]) & 0xFF:02X}). If it is text, "
-                    "and no archive or document, save it as UTF-8, for instance with `iconv -f cp1252 -t utf-8`."
+                    f"{path}, line {number}: not UTF-8 (byte 0x{ord(bad[0]) & 0xFF:02X}). Save text as UTF-8, "
+                    "for instance with `iconv -f cp1252 -t utf-8`, save a spreadsheet as .xlsx, and unpack an archive."
                 )
             number += line[-1] in "\r\n"
             yield line

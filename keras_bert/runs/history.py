@@ -20,6 +20,7 @@ class Selection:
     metric: str
     eval_steps: int
     patience: int | None = None
+    scored_on: str = ""  # A digest of the examples. Scores on others could not be compared.
 
     def merit(self, scores: Scores) -> float:
         value = scores.get(self.metric, math.nan)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 
 from keras_bert import files
 from keras_bert.errors import InputError
@@ -9,6 +10,8 @@ from keras_bert.tasks.fields import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
 from keras_bert.tasks.label_cells import label_name
 from keras_bert.tasks.tables.grid import Header
 from keras_bert.tasks.tables.table import Cell, Table, is_blank, plain
+
+logger = logging.getLogger(__name__)
 
 _ALL_TEXT_NAMES = (*TEXT_NAMES, *itertools.chain(*PAIR_NAMES))
 
@@ -50,6 +53,10 @@ class Columns:
             raise InputError(
                 f"{table.path}: cannot tell which column is the text. Name it with --text_column or, if the file has "
                 f"no header, give its number from 0. Its columns are: {table.listing()}."
+            )
+        if not known and len(table.columns) == 1:
+            logger.warning(
+                "%s: %r is taken as the header. If it is a text, pass --text_column=0.", table.path, *candidates
             )
         return [_named(table, candidates[0], "text_column"), *second]
 

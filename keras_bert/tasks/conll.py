@@ -18,6 +18,7 @@ T = TypeVar("T")
 _DOCUMENT_START = "-DOCSTART-"
 _CONLLU_WIDTH, _UPOS = 10, 3
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's numbers for a contraction, whose words follow, and for an elided word.
+_HEADER = re.compile(r"(id )?(word|token|form)s? (\S+ )*(tag|label|ner|ner_tag|pos|upos)s?", re.IGNORECASE)
 _ENTITY_TAG = re.compile("([BIMESLU])[-_](.+)", re.IGNORECASE)
 
 
@@ -99,6 +100,8 @@ def is_numbered(lines: list[Line]) -> bool:
 
 
 def parse_conll(path: str, lines: list[Line], tag_column: int | None = None) -> TaggedText:
+    if lines and _HEADER.fullmatch(" ".join(lines[0].cells)):
+        lines = lines[1:]
     words = [line for line in lines if line.is_plain] or [
         line for line in lines if line.cells and not line.starts_document
     ]

@@ -46,7 +46,7 @@ def read_examples(path: files.StrPath, columns: Columns | None = None, labelled:
     """
     columns = columns or Columns()
     file = open_table(path, columns.expected_header())
-    table = file.read() if labelled else file.first_part(None)
+    table = _accepted(file.read()) if labelled else file.first_part(None)
     text_names = columns.find_texts(table)
     label_names = columns.find_labels(table, text_names) if labelled else []
     texts = _texts(table, text_names)
@@ -70,6 +70,18 @@ def open_texts(path: files.StrPath, columns: Columns | None = None) -> Unlabelle
     logger.info("%s: %d rows, text in %s.", path, texts.count, " and ".join(names))
     _report_empty(file.parts(), names)
     return texts
+
+
+def _accepted(table: Table) -> Table:
+    """Prodigy also exports the rows whose label an annotator rejected."""
+    if "_input_hash" not in table.columns:
+        return table
+    answers = zip(table.lines, table.cells("answer"), strict=True)
+    if others := {line for line, answer in answers if answer in ("reject", "ignore")}:
+        logger.warning("%s: %d rows are rejected or ignored, and are left out.", table.path, len(others))
+    if len(others) == len(table.lines):
+        raise InputError(f"{table.path} has no accepted rows.")
+    return table.without(others)
 
 
 def _texts(table: Table, names: list[str]) -> Texts:

@@ -11,6 +11,7 @@ from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION, label
 from keras_bert.tasks.tables.table import Table
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_MISSING = ("", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!")
 _BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
 
 
@@ -61,8 +62,9 @@ def _guess_type(values: Sequence[Any]) -> str:
 
 def _from_column(table: Table, values: Sequence[Any], task_type: str) -> Labels:
     if task_type != MULTI_LABEL:
+        values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]  # Doccano's
         for line, value in zip(table.lines, values, strict=True):
-            if label_name(value).lower() in ("", "n/a", "#n/a", "nan", "null"):
+            if label_name(value).lower() in _MISSING:
                 raise InputError(f"{table.path}, line {line}: the label is missing. Fill it in, or remove the row.")
     if task_type == REGRESSION:
         return Labels(_scores(table, [label_name(value) for value in values]), REGRESSION)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from typing import TypedDict
 
 from keras_bert import files
@@ -34,6 +35,10 @@ def read_spans(file: TableFile, columns: Columns) -> SpannedText:
     """Leaves out the texts that an annotator rejected, skipped or has not come to."""
     table = file.read()
     flat = with_task_data(table)
+    if "tokens" in table.columns and "ner_tags" in table.columns:
+        raise InputError(
+            f"{table.path} has lists of tokens and tags. Write it as CoNLL, or give them to fit in Python."
+        )
     texts = texts_in(flat, columns.find_texts(flat)[0])
     name = _span_column(table, columns)
     found, left_out = SpannedText(table.path, [], [], []), []
@@ -46,6 +51,7 @@ def read_spans(file: TableFile, columns: Columns) -> SpannedText:
         if given is None or answer in ("reject", "ignore"):
             left_out.append(line)
             continue
+        given = [each for each in given if not (isinstance(each, dict) and each.get("answer") == "reject")]
         spans = parse_spans(text, given, where)
         found.texts.append(text)
         found.spans.append(
@@ -57,10 +63,22 @@ def read_spans(file: TableFile, columns: Columns) -> SpannedText:
             "%s: %d texts are rejected, skipped or not annotated, and are left out. The first is on line %d.",
             *(table.path, len(left_out), left_out[0]),
         )
+    _report_disagreement(found)
     if not any(found.spans):
         raise InputError(f"{table.path} has no spans in {name!r}, so it can be predicted but not trained on or scored.")
     logger.info("%s: %d texts, %d spans in %s.", table.path, len(found.texts), sum(map(len, found.spans)), name)
     return found
+
+
+def _report_disagreement(found: SpannedText) -> None:
+    """Some exports have a row for each annotator."""
+    firsts: dict[str, list[Span]] = {}
+    rows = zip(found.lines, found.texts, found.spans, strict=True)
+    if lines := [line for line, text, spans in rows if firsts.setdefault(text, spans) != spans]:
+        logger.warning(
+            "%s: %d texts come again with other spans, first on line %d. Both versions are used.",
+            *(found.name, len(lines), lines[0]),
+        )
 
 
 def with_task_data(table: Table) -> Table:
@@ -98,6 +116,8 @@ def _listed(cell: Cell, path: str, line: int) -> list[Cell] | None:
     if is_blank(cell):
         return []
     if isinstance(cell, str) and cell.lstrip().startswith("["):
+        if re.match(r"\s*\[\s*(\(|\{')", cell):
+            raise InputError(f"{path}, line {line}: the spans are in Python's notation. Write them with json.dumps.")
         cell = files.parse_json(cell, path, line)
     if not isinstance(cell, list):
         raise InputError(f"{path}, line {line}: expected a list of spans, but found {cell!r:.60}.")
@@ -109,7 +129,8 @@ def _label_studio_spans(annotations: list[Cell], where: str) -> list[Cell] | Non
     files.check_json(annotations, list[_Annotation], f"{where}: annotations")
     done = [each for each in annotations if not each.get("was_cancelled")]
     chosen = [each for each in done if each.get("ground_truth")] or done
-    versions = [[item["value"] for item in each["result"] if "start" in item.get("value", {})] for each in chosen]
+    values = [[region.get("value", {}) for region in each["result"]] for each in chosen]
+    versions = [[value for value in each if "labels" in value and "start" in value] for each in values]
     distinct = {
         frozenset((span["start"], span.get("end"), str(span.get("labels"))) for span in each) for each in versions
     }

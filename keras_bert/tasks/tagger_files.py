@@ -53,6 +53,7 @@ def open_untagged(
     if isinstance(source, TextLines):
         head = conll.split_lines(itertools.islice(source, _HEAD_LINES))
         if input_format == "conll" or (input_format == "auto" and _has_a_word_on_each_line(head)):
+            logger.info("%s is read as a word on each line. If it has texts, pass --input_format=text.", path)
             return conll.parse_conll(source.path, conll.split_lines(source), tag_column)
         logger.info("%s is read as a text on each line. If it has words, pass --input_format=conll.", path)
         source, columns = RawText(source), Columns("text")
@@ -77,8 +78,10 @@ def _open(path: files.StrPath, columns: Columns, input_format: str) -> TableFile
     may_be_json = input_format == "table" or _JSON_KEY.match(first)
     if files.suffix(path) in (".json", ".jsonl", ".ndjson") or (may_be_json and formats.is_json(lines)):
         return JsonRows(lines)
-    names = map(plain, re.split("[,\t;|]", first))
-    has_header = files.suffix(path) in (".csv", ".tsv") and not set(names).isdisjoint(map(plain, header.names))
+    cells = re.split("[,\t;|]", first.strip())
+    named = [cell for cell in cells if plain(cell) in map(plain, header.names)]
+    is_word = named == cells[:1] != cells and (cells[-1].isupper() or bool(_TAG.fullmatch(cells[-1])))  # "Question O"
+    has_header = files.suffix(path) in (".csv", ".tsv") and bool(named) and not is_word
     is_csv = files.suffix(path) == ".csv" and "\t" not in first and not _is_tagged(conll.split_lines([first]))
     if input_format == "table" or has_header or is_csv:
         return Delimited(lines, header, keep_spaces=True)  # Offsets count them.
@@ -114,5 +117,8 @@ def _has_a_word_on_each_line(lines: list[conll.Line]) -> bool:
         is_sentence = (len(cells) > 1 or len(UNSPACED.findall(cells[0])) > 5 for cells in rows)
         return sum(is_sentence) <= len(rows) / 20
     last = [cells[-1] for cells in rows if any(map(str.isalpha, cells[-1]))]
-    has_tags = all(map(str.isupper, last)) or len(set(last)) <= len(last) / 2
-    return count == len(rows) > 1 and bool(last) and has_tags
+    if count < len(rows) or len(rows) < 2 or not last:
+        return False
+    if not all(line.cells for line in lines[:-1]):  # Sentences, with blank lines between them.
+        return all(map(str.isupper, last)) or len(set(last)) <= len(last) / 2
+    return width == 2 and all(map(str.isupper, last))

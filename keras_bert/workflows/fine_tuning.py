@@ -1,9 +1,11 @@
 """The one fine-tuning job: load, check, train, score, predict. A `Routine` says what a task's files mean."""
 
 import dataclasses
+import fnmatch
 import hashlib
 import logging
 import math
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -26,11 +28,11 @@ from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks import plots
 from keras_bert.tasks.label_space import LabelSpace
-from keras_bert.tasks.reports import Report
+from keras_bert.tasks.reports import CLASS_SCORES, MISTAKES, Report
 from keras_bert.tasks.unlabelled import Unlabelled
 from keras_bert.training import batches
 from keras_bert.training.objectives import LossFunction
-from keras_bert.workflows.predictions import refuse_own_output
+from keras_bert.workflows.predictions import LABELS, PROBABILITIES
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +40,8 @@ M = TypeVar("M", bound=BertTask)
 D = TypeVar("D", bound="Named")  # The examples of one file.
 P = TypeVar("P")  # The predictions for them.
 Results = dict[str, float]
+_EVALUATION_FILES = ("eval_results.txt", CLASS_SCORES, MISTAKES)
+_PREDICTION_FILES = ("predictions.*", "nbest_predictions.json", "null_odds.json", PROBABILITIES, LABELS)
 
 
 class Named(Protocol):
@@ -139,18 +143,27 @@ class FineTuning:
                 "--keep_best and --early_stopping_patience need examples to score: pass --do_eval and --eval_file or, "
                 "to run_squad, --do_predict and a --predict_file with answers."
             )
+        outputs = (_EVALUATION_FILES if dev else ()) + (_PREDICTION_FILES if test else ())
+        for given in filter(None, (train, dev, test)):
+            self._refuse_as_output(given.name, outputs)
         with self.workspace.locked(bool(train)):
             model = self.load(routine.task, bool(train), **routine.settings(train))
             routine.prepare(model, bool(train))
             for examples in {id(each): each for each in (train, dev, test) if each}.values():
                 if isinstance(examples, Unlabelled):
-                    refuse_own_output(examples, self.workspace)
                     routine.check_table(model, examples)
                 else:
                     routine.check(model, examples)
             if train:
                 self._train_on(routine, model, train, dev)
             return self._score_and_predict(routine, model, dev, test)
+
+    def _refuse_as_output(self, path: str, outputs: tuple[str, ...]) -> None:
+        folder, name = os.path.split(os.path.realpath(path))
+        if folder == os.path.realpath(self.workspace.output_dir) and any(
+            fnmatch.fnmatch(name, each) for each in outputs
+        ):
+            raise InputError(f"{path} is an input, but has the name of one of this command's outputs. Rename it.")
 
     def _train_on(self, routine: Routine[M, D, P], model: M, examples: D, dev: D | None) -> None:
         def evaluate() -> Results:
@@ -160,7 +173,8 @@ class FineTuning:
         metric = self._metric(routine.score_names(model)) if self.selects else None
         weights = _balanced(routine.class_counts(model, examples)) if self.class_weight else None
         rows = Feeder(model).rows(routine.training_data(model, examples))
-        history = self.train(model, rows, evaluate if dev else None, class_weight=weights, metric=metric)
+        scored_on = digest([repr(dev).replace(repr(dev.name), "", 1).encode()]) if dev and metric else ""
+        history = self.train(model, rows, evaluate if dev else None, None, None, weights, metric, scored_on)
         if history and dev and self.workspace.is_chief and plots.available():
             history.plot(self.workspace.path("learning_curve.png"))
 
@@ -225,18 +239,19 @@ class FineTuning:
         label_origin: dict[str, Any] | None = None,
         class_weight: dict[int, float] | None = None,
         metric: str | None = None,
+        scored_on: str = "",
     ) -> History | None:
         """As many steps as the original takes: whole batches, with the epochs laid end to end.
 
         Computed labels may differ by rounding in a resumed run, so `label_origin` is compared in their place.
-        The best model is chosen by `metric`, which `evaluate` must give.
+        The best model is chosen by `metric`, which `evaluate` gives for the examples whose digest is `scored_on`.
         """
         if (self.selects and not metric) or (self.class_weight and not class_weight):
             raise InputError("This job takes none of keep_best, early_stopping_patience and class_weight.")
         per_epoch = columns.count_examples(rows.x) / self.options.train_batch_size
         steps = max(int(per_epoch * self.num_train_epochs), 1)
         eval_steps = self.options.eval_steps or math.ceil(per_epoch)
-        selection = Selection(metric, eval_steps, self.early_stopping_patience) if metric else None
+        selection = Selection(metric, eval_steps, self.early_stopping_patience, scored_on) if metric else None
         return train(
             model,
             _RowData(model, rows, label_origin, class_weight),

@@ -2,14 +2,12 @@
 
 import contextlib
 import logging
-import os
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from keras_bert import files
-from keras_bert.errors import InputError
 from keras_bert.progress import Progress
 from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks.tables.table import Cell
@@ -37,11 +35,6 @@ class Predicted(NamedTuple):
 def probability_lines(probabilities: np.ndarray) -> str:
     """As the original writes them."""
     return "".join("\t".join(map(str, row)) + "\n" for row in probabilities)
-
-
-def refuse_own_output(source: Unlabelled[X], workspace: Workspace) -> None:
-    if os.path.realpath(source.name) == os.path.realpath(workspace.path(_STEM + source.file.suffix)):
-        raise InputError(f"The predictions would replace their own input, {source.name}. Rename it.")
 
 
 def write_predictions(

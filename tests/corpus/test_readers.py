@@ -51,7 +51,7 @@ def test_every_form_gives_the_same_documents(form, tmp_path):
         (b'{"text": "a"}\n{"text": \n', "line 2: not valid JSON"),
         (b'{"text": "a"}\n{"words": "b"}\n', "line 2: no field 'text' among words"),
         (gzip.compress(b"some text\n" * 999, mtime=0)[:-20], "cannot be read"),
-        (b"PK\x03\x04\x14\0\0\0\x08\0\x9c\x85", "no archive or document"),
+        (b"PK\x03\x04\x14\0\0\0\x08\0\x9c\x85", "unpack an archive"),
     ],
 )
 def test_unreadable_text_is_refused_by_line(content, message, tmp_path):

@@ -64,6 +64,8 @@ def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
         patient.run(first := Scripted(dies_at=8), EXAMPLES, EXAMPLES, None)
     with pytest.raises(kb.InputError, match="keep_best was"):
         job(data / "model", tmp_path).run(Scripted(), EXAMPLES, EXAMPLES, None)
+    with pytest.raises(kb.InputError, match="scored_on"):
+        patient.run(Scripted(), EXAMPLES, EXAMPLES._replace(labels=LABELS[::-1]), None)
     patient = dataclasses.replace(patient, max_seq_length=None)  # The run keeps its own.
     results = patient.run(second := Scripted(), EXAMPLES, EXAMPLES, None)
     assert list(first.seen) == [2, 4, 6]

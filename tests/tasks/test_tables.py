@@ -260,3 +260,27 @@ def test_a_damaged_file_is_named(tmp_path, name, kind):
 def test_a_gap_in_swags_endings_is_refused(file, read):
     with pytest.raises(kb.InputError, match="has ending3 but no ending2"):
         read(file("sent1,ending0,ending1,ending3,label\na,b,c,d,0\n"))
+
+
+def test_a_file_with_no_header_to_predict_needs_no_label_column(file):
+    assert list(open_texts(file("one\ntwo\n"), Columns("0", label_column="1")).parts()) == [(["one", "two"],)]
+
+
+def test_prose_is_not_cut_at_its_commas(file):
+    with pytest.raises(kb.InputError, match="line 2: 1 cell"):
+        open_texts(file("Good start, but dull\nit ran off\nNo, it was good\n"), Columns("0"))
+
+
+@pytest.mark.parametrize("title", ["Review\n\n", "Sentiment,,\n", "Category,Billing\n"])
+def test_a_title_with_a_usual_name_is_no_header(file, title):
+    assert read_examples(file(title + FRAME.to_csv(index=False))).labels == LABELS
+
+
+def test_a_spreadsheets_error_is_no_class(file):
+    with pytest.raises(kb.InputError, match="line 3: the label is missing"):
+        read_examples(file("text,label\na,x\nb,#REF!\n"))
+
+
+def test_annotation_tools_exports_of_classes(file):
+    rows = [{"text": "a", "label": ["x"], "_input_hash": 1, "answer": answer} for answer in ("accept", "reject")]
+    assert read_examples(file(json.dumps(rows)), Columns(task_type="classification")).labels == ["x"]

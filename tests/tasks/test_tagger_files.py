@@ -54,6 +54,7 @@ def test_the_english_web_treebank():
         "1\tAda\tB-PER\n2\tKing\tI-PER\n3\tleft\tO\n\n1\tGo\tO\n",
         "#\tsource\t[2009]\n0 Ada B-PER\n1 King I-PER\n2 left O\n\n3 Go O\n",
         "Ada PER-B\nKing PER-I\nleft -\n\nGo -\n",
+        "Word\tTag\nAda\tB-PER\nKing\tI-PER\nleft\tO\n\nGo\tO\n",
         "1\tAda\tPER_B\n2\tKing\tPER_I\n3\tleft\t-\n\n1\tGo\tO\n",
     ],
 )
@@ -186,6 +187,8 @@ def test_a_span_inside_a_word_takes_the_word_and_is_reported(caplog):
         ["Ada lives in London ."],
         ["Ada lives here.", "", "Bob lives there."],
         ["I love NY"],
+        ["Nike running shoes", "Adidas tennis shoes"],
+        ["Ada lives in London UK", "Bob lives in Paris FR"],
         ["Hello", "Ada left for Paris", "#hello there"],
         ["他住在青石河边的小镇。", "今天天气非常好。"],
     ],
@@ -209,3 +212,12 @@ def test_the_format_can_be_named(file):
 def test_raw_text_cannot_be_trained_on(file):
     with pytest.raises(kb.InputError, match="text with no tags"):
         read_tagged(file("Ada left.\nBob lives here.\nIt was a fine day.\n"))
+
+
+def test_a_first_word_that_is_a_usual_column_name_is_a_word(file):
+    assert read_tagged(file("Question\tO\nAda\tB-PER\n", "dev.tsv")).sentences == [["Question", "Ada"]]
+
+
+def test_a_text_that_comes_again_with_other_spans_is_reported(file, caplog):
+    read_tagged(file("\n".join(json.dumps({"text": "Ada", "label": [[0, 3, label]]}) for label in ("PER", "LOC"))))
+    assert "1 texts come again with other spans, first on line 2" in caplog.text

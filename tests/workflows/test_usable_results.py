@@ -51,10 +51,11 @@ def test_a_table_comes_back_with_a_label_and_probability_in_each_row(classifier,
     assert pd.read_json(tmp_path / "test_labels.jsonl", lines=True)["label"].tolist() == labels
 
 
-def test_predictions_never_replace_their_input(classifier, tmp_path, refused):
-    (tmp_path / "predictions.csv").write_text("text\na film\n")
-    files = {"init_checkpoint": classifier[0], "output_dir": tmp_path, "predict_file": tmp_path / "predictions.csv"}
-    assert "their own input" in refused("run_classifier", do_predict=True, **files)
+@pytest.mark.parametrize("stage, name", [("predict", "predictions.csv"), ("eval", "eval_mistakes.csv")])
+def test_an_output_never_replaces_an_input(classifier, tmp_path, refused, stage, name):
+    (tmp_path / name).write_text("text,label\na film,b\n")
+    flags = {"init_checkpoint": classifier[0], "output_dir": tmp_path, f"{stage}_file": tmp_path / name}
+    assert "one of this command's outputs" in refused("run_classifier", **flags, **{f"do_{stage}": True})
 
 
 def test_evaluation_reports_classes_and_mistakes(classifier, tmp_path):

@@ -9,7 +9,6 @@ import csv
 import io
 import itertools
 import logging
-import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -53,7 +52,14 @@ class Delimited(Grid):
 
     def rows(self) -> Iterator[Row]:
         rows = self._parsed(self.delimiter, self.first_line) if self._has_quoting else self._split()
-        return (row for row in rows if len(row.cells) > 1 or self.width == 1 or row.filled)
+        for row in rows:
+            if not self.header and len(row.cells) < self.width and row.filled:  # Perhaps prose, cut at its commas.
+                raise InputError(
+                    f"{self.path}, line {row.line}: {len(row.cells)} cell(s), where other lines have {self.width}. "
+                    "If each line is one text, put a line that says `text` above them, and name no column by number."
+                )
+            if len(row.cells) > 1 or self.width == 1 or row.filled:
+                yield row
 
     def _find_quoting(self) -> bool:
         """Many a TSV, or a lone column, has none: a quote is then text, unless it is around a whole cell."""
@@ -115,13 +121,13 @@ def _as_text(cell: Cell) -> Cell:
     return f"'{cell}" if runs else cell
 
 
-def _fit(head: list[Row], header: Header) -> tuple[float, bool, float, int]:
-    """How well a delimiter does, weightiest first: a known name early, several columns, even rows, more columns."""
+def _fit(head: list[Row], header: Header) -> tuple[int, int, bool, float, int]:
+    """How well a delimiter does, weightiest first: known names, early, several columns, even rows, more columns."""
     first = header.first_row(head)
     width = len(first.cells)
     even = [len(row.cells) == width for row in head if row.line >= first.line and row.filled]
-    named_on = first.line if header.has_name(first) else math.inf
-    return -named_on, width > 1, sum(even) / len(even), width
+    names = header.count_names(first)
+    return names, -first.line if names else 0, width > 1, sum(even) / len(even), width
 
 
 def _unquote(cell: str) -> str:

@@ -55,32 +55,31 @@ class Header:
     by_number: Mapping[int, Collection[str]] = dataclasses.field(default_factory=dict)
     present: bool | None = None
 
-    def has_name(self, row: Row) -> bool:
-        return not set(map(plain, self.names)).isdisjoint(map(plain, row.texts))
+    def count_names(self, row: Row) -> int:
+        return len(set(map(plain, self.names)).intersection(map(plain, row.texts)))
 
     def first_row(self, head: Sequence[Row]) -> Row:
-        """The row with which the table begins, below any title: the first with a known name, or of the usual width."""
+        """The row with which the table begins, below any title: the first with most known names, or of full width."""
         if self.present is False:
             return head[0]
         filled = [row for row in head if row.filled]
         [(usual, _)] = collections.Counter(row.filled for row in filled).most_common(1)
         wide = [row for row in filled if row.filled >= usual]
         last_chance = wide[:3][-1].line  # Further down, a known name is more likely somebody's text.
-        for row in filled:
-            may_be_title = row.filled == 1 < usual and row is not filled[0]
-            if row.line <= last_chance and self.has_name(row) and not may_be_title:
-                return row
-        return wide[0]
+        named = [row for row in filled if row.line <= last_chance and self.count_names(row)]
+        named = [row for row in named if row.filled > 1 or usual == 1 or row is filled[0]]  # The others are titles.
+        return max(named, key=lambda row: (self.count_names(row), row.filled >= usual), default=wide[0])
 
     def is_header(self, row: Row) -> bool:
         if self.present is not None:
             return self.present
-        if not self.by_number or max(self.by_number) >= len(row.cells):  # Then the number is a name, such as 2024.
+        places = {index: usual for index, usual in self.by_number.items() if index < len(row.cells)}
+        if not places or any(str(index) in row.texts for index in self.by_number.keys() - places):  # A name, like 2024.
             return True
         numbered = [text for text in row.texts if text]
         if numbered == [str(index) for index in range(len(numbered))]:  # As pandas writes unnamed columns.
             return True
-        return any(plain(row.texts[index]) in map(plain, usual) for index, usual in self.by_number.items())
+        return any(plain(row.texts[index]) in map(plain, usual) for index, usual in places.items())
 
 
 class Grid(TableFile):

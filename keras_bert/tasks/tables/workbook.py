@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class Workbook(Grid):
-    """The first visible sheet with a known column, down to its last filled row. A formula gives its stored value."""
+    """The visible sheet with most known columns, down to its last filled row. A formula gives its stored value."""
 
     suffix = ".xlsx"
 
@@ -30,8 +30,9 @@ class Workbook(Grid):
         heads = {title: head for title, head in heads.items() if head}
         if not heads:
             raise InputError(f"{path} is empty.")
-        named = [title for title, head in heads.items() if header.has_name(header.first_row(head))]
-        self.sheet, *others = named or heads
+        firsts = {title: header.first_row(head) for title, head in heads.items()}
+        counts = {title: header.count_names(row) for title, row in firsts.items()}
+        self.sheet, *others = [title for title, count in counts.items() if count == max(counts.values())]
         if others:
             logger.warning("%s: only the sheet %s is read, not %s.", path, self.sheet, ", ".join(others))
         head = heads[self.sheet]
