@@ -68,7 +68,12 @@ class Header:
         last_chance = wide[:3][-1].line  # Further down, a known name is more likely somebody's text.
         named = [row for row in filled if row.line <= last_chance and self.count_names(row)]
         named = [row for row in named if row.filled > 1 or usual == 1 or row is filled[0]]  # The others are titles.
-        return max(named, key=lambda row: (self.count_names(row), row.filled >= usual), default=wide[0])
+
+        def likelihood(row: Row) -> tuple[int, bool]:
+            is_like_a_title = row.filled == 1 < usual and bool(row.texts[0])
+            return self.count_names(row), not is_like_a_title
+
+        return max(named, key=likelihood, default=wide[0])
 
     def is_header(self, row: Row) -> bool:
         if self.present is not None:
