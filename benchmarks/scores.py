@@ -89,10 +89,15 @@ def own_file_runs() -> dict[str, Run]:
         files = {"train_file": data_path(f"data/{train}"), "eval_file": data_path(f"data/{test}")}
         return Run(tool, {"init_checkpoint": STUDENT, "do_train": True, "do_eval": True, **files, **flags}, (12345,))
 
+    banking = "banking77/train.csv", "banking77/test.csv"
+    tuned = {"learning_rate": 3e-4, "bias_correction": True, "num_train_epochs": 2, "freeze_layers": 2}
     brands, treebank = "fashion_brands/fashion_brands", "ud_english_ewt/en_ewt-ud"
     return {
-        "files-banking77": run("run_classifier", "banking77/train.csv", "banking77/test.csv"),
-        "files-brands": run("run_tagger", f"{brands}_training.jsonl", f"{brands}_eval.jsonl"),
+        "files-banking77": run("run_classifier", *banking),
+        "files-banking77-tuned": run("run_classifier", *banking, **tuned),
+        "files-brands": run(
+            "run_tagger", f"{brands}_training.jsonl", f"{brands}_eval.jsonl", **TINY, num_train_epochs=8
+        ),
         "files-EWT": run("run_tagger", f"{treebank}-dev.conllu", f"{treebank}-test.conllu"),
     }
 
