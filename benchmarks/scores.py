@@ -90,7 +90,7 @@ def own_file_runs() -> dict[str, Run]:
         return Run(tool, {"init_checkpoint": STUDENT, "do_train": True, "do_eval": True, **files, **flags}, (12345,))
 
     banking = "banking77/train.csv", "banking77/test.csv"
-    tuned = {"learning_rate": 3e-4, "bias_correction": True, "num_train_epochs": 2, "freeze_layers": 2}
+    tuned: dict[str, Any] = {"learning_rate": 3e-4, "bias_correction": True, "num_train_epochs": 2, "freeze_layers": 2}
     brands, treebank = "fashion_brands/fashion_brands", "ud_english_ewt/en_ewt-ud"
     return {
         "files-banking77": run("run_classifier", *banking),

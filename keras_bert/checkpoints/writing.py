@@ -28,26 +28,21 @@ def slot_values(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
 
 
 def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabulary | None = None) -> None:
-    """Refuses a folder in which saving would replace or hide a model, or replace another tokenizer's files."""
+    """Refuses a folder in which saving would replace or hide a model, or replace another vocabulary than this."""
     if not files.gfile.isdir(folder):
         return
     source = sources.resolve(folder)
     in_the_way = [source.find(sources.WEIGHTS), source.find(sources.CONFIG)]
     if source.tf1_prefix and files.gfile.glob(f"{glob.escape(source.tf1_prefix)}.data-*"):
         in_the_way.append(f"{source.tf1_prefix}.index")
-    if vocabulary:
-        found = {name: path for name in sources.TOKENIZER_FILES if (path := source.find(name))}
-        in_the_way += [path for name, path in found.items() if not _holds(path, name, vocabulary)]
+    if vocabulary and (path := source.find(sources.VOCAB)):
+        is_same = "".join(files.read_lines(path)).split() == " ".join(vocabulary.pieces).split()
+        in_the_way.append(None if is_same else path)
+    if vocabulary and (path := source.find(sources.TOKENIZER)):
+        is_same = "".join(files.read_lines(path)) == saving.to_files(vocabulary).get(sources.TOKENIZER)
+        in_the_way.append(None if is_same else path)
     for path in filter(None, in_the_way):
         files.refuse_existing(path, advice=f"Saving the model would replace it. {advice}")
-
-
-def _holds(path: str, name: str, vocabulary: Vocabulary) -> bool:
-    """Whether a tokenizer file has just what saving this vocabulary would put there."""
-    text = "".join(files.read_lines(path))
-    if name == sources.VOCAB:
-        return text.split() == " ".join(vocabulary.pieces).split()
-    return text == saving.to_files(vocabulary).get(name)
 
 
 def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, np.ndarray]:

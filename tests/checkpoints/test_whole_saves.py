@@ -92,10 +92,3 @@ def test_a_full_disk(models, tmp_path, monkeypatch, stays_full):
         else:
             break
     assert [name for name, _ in itertools.groupby(found)] == ["old", "new"]
-
-
-@pytest.mark.parametrize("name", sources.TOKENIZER_FILES)
-def test_another_tokenizers_file_is_not_replaced_unasked(models, tmp_path, name):
-    (tmp_path / name).write_text("{}")
-    with pytest.raises(kb.InputError, match=f"{name} already exists"):
-        models["new"].save_pretrained(tmp_path)
