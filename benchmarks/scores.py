@@ -90,11 +90,13 @@ def own_file_runs() -> dict[str, Run]:
         return Run(tool, {"init_checkpoint": STUDENT, "do_train": True, "do_eval": True, **files, **flags}, (12345,))
 
     banking = "banking77/train.csv", "banking77/test.csv"
-    tuned: dict[str, Any] = {"learning_rate": 3e-4, "bias_correction": True, "num_train_epochs": 2, "freeze_layers": 2}
+    tuned: dict[str, Any] = {"learning_rate": 3e-4, "bias_correction": True}
+    lora: dict[str, Any] = {"learning_rate": 3e-3, "bias_correction": True, "lora_rank": 8}
     brands, treebank = "fashion_brands/fashion_brands", "ud_english_ewt/en_ewt-ud"
     return {
         "files-banking77": run("run_classifier", *banking),
         "files-banking77-tuned": run("run_classifier", *banking, **tuned),
+        "files-banking77-lora": run("run_classifier", *banking, **lora),
         "files-brands": run(
             "run_tagger", f"{brands}_training.jsonl", f"{brands}_eval.jsonl", **TINY, num_train_epochs=8
         ),
