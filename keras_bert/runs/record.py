@@ -21,7 +21,6 @@ _MAY_CHANGE_IN_A_NEW_PHASE = {"data", "max_seq_length", "train_batch_size", "lea
 
 class _Identity(TypedDict):
     num_train_steps: int
-    label_names: NotRequired[list[str] | None]
 
 
 class _Record(TypedDict):

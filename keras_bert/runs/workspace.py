@@ -25,6 +25,7 @@ from keras_bert.training.strategy import is_chief
 logger = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Pretrained)
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,10 +104,13 @@ class Workspace:
                 self.path("eval_results.txt"), "".join(f"{key} = {results[key]}\n" for key in sorted(results))
             )
 
-    def recorded(self, name: str) -> Any:
-        """A part of the identity of the run in this folder, or None."""
+    def recorded(self, name: str, kind: type[T]) -> T | None:
+        """A part of the identity of the run in this folder, or None. A value that is not a `kind` is refused."""
         record = run_record.read(self.output_dir)
-        return record["identity"].get(name) if record else None
+        value: T | None = record["identity"].get(name) if record else None
+        if value is not None:
+            files.check_json(value, kind, f"`{name}` in {self.path('run.json')}")
+        return value
 
     @property
     def global_step(self) -> int:

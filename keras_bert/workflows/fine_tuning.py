@@ -215,14 +215,14 @@ class FineTuning:
         if settings.get("label_names") and issubclass(cls, LabelledTask):
             settings["label_names"] = self._known_names(cls, spec, LabelSpace(settings["label_names"]))
         # A run keeps the length that it began with, even if the source's default is another by now.
-        length = self.max_seq_length or (self.workspace.recorded("max_seq_length") if training else None)
+        length = self.max_seq_length or (self.workspace.recorded("max_seq_length", int) if training else None)
         model = self.workspace.build(spec, cls, training, max_seq_length=length, **settings)
         model.require_tokenizer()
         return model
 
     def _known_names(self, cls: type[LabelledTask], spec: ModelSpec, found: LabelSpace) -> tuple[str, ...]:
         """A file's labels have no order of their own, so a head that has the same ones keeps its order and spelling."""
-        if recorded := self.workspace.recorded("label_names"):
+        if recorded := self.workspace.recorded("label_names", list[str]):
             known = LabelSpace(recorded)
         elif spec.init_checkpoint and cls.is_stored_in(stored := StoredModel.open(spec.source())):
             known = cls.stored_labels(stored.renamed(cls.OTHER_TENSOR_NAMES))
