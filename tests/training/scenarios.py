@@ -87,10 +87,11 @@ def classify_text(strategy=None):
     model.fit(texts, labels, batch_size=8, shuffle=False, sample_weight=np.arange(21), verbose=0)
     traces, predict_step = [], model.predict_step
     model.predict_step = lambda inputs: traces.append(1) or predict_step(inputs)
+    local_replicas = len(strategy.extended.worker_devices) if strategy else 1
     return {
         "logits": model.predict(texts, 4, verbose=0),
+        "traces_per_replica": len(traces) / local_replicas,
         "first": model.classify(texts[:1], with_probabilities=True)[0][1],
-        "traces_per_replica": len(traces) / model.distribute_strategy.num_replicas_in_sync,
         **model.evaluate(texts, labels, 8, verbose=0, return_dict=True),
     }
 
