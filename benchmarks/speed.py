@@ -131,13 +131,19 @@ def take_turn(process: subprocess.Popen[str], work: str) -> list[float]:
     return list(json.loads(answer))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments(description: str | None, output_dir: str) -> argparse.Namespace:
+    """The flags of a benchmark in which contenders take turns. It makes the output folder."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peer_python", required=True)
-    parser.add_argument("--output_dir", type=lambda name: pathlib.Path(name).resolve(), default="build/benchmark")
+    parser.add_argument("--output_dir", type=lambda name: pathlib.Path(name).resolve(), default=output_dir)
     parser.add_argument("--rounds", type=int, default=5, help="timed turns for each contender, after one to warm up")
     args = parser.parse_args()
     args.output_dir.mkdir(parents=True, exist_ok=True)
+    return args
+
+
+def main() -> None:
+    args = parse_arguments(__doc__, "build/benchmark")
     work = make_work(make_classifier(args.output_dir), args.rounds)
     (args.output_dir / "work.json").write_text(json.dumps(work))
 

@@ -1,13 +1,11 @@
 """Measures each kind of tokenizer beside `tokenizers`, and prints a table. The method is that of `speed`."""
 
-import argparse
 import json
-import pathlib
 import statistics
 
 from benchmarks.common import data_path
 from benchmarks.protocol import BASE
-from benchmarks.speed import started, take_turn, wikipedia_lines
+from benchmarks.speed import parse_arguments, started, take_turn, wikipedia_lines
 
 SOURCES = {
     "WordPiece": BASE,
@@ -17,12 +15,7 @@ SOURCES = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer_python", required=True)
-    parser.add_argument("--output_dir", type=lambda name: pathlib.Path(name).resolve(), default="build/tokenizing")
-    parser.add_argument("--rounds", type=int, default=5, help="timed turns for each contender, after one to warm up")
-    args = parser.parse_args()
-    args.output_dir.mkdir(parents=True, exist_ok=True)
+    args = parse_arguments(__doc__, "build/tokenizing")
     udhr = [line for path in sorted(data_path("data/udhr").iterdir()) for line in path.read_text().splitlines()]
     texts = {"Wikipedia": wikipedia_lines(), "20 languages": udhr}
     (args.output_dir / "work.json").write_text(json.dumps({name: [{"a": lines}] for name, lines in texts.items()}))

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import tensorflow as tf
 
-from keras_bert.errors import InputError, OutputExistsError
+from keras_bert.errors import InputError, OutputExistsError, check_format_version
 
 if TYPE_CHECKING:
     import pyarrow
@@ -114,6 +114,10 @@ def read_lines(path: StrPath, limit: int = -1, newline: str | None = None) -> It
             yield line
 
 
+def read_text(path: StrPath) -> str:
+    return "".join(read_lines(path))
+
+
 def read_parquet(path: StrPath, rows: int) -> Iterator["pyarrow.RecordBatch"]:
     """Yields up to `rows` rows at a time."""
     from pyarrow import parquet
@@ -146,11 +150,21 @@ def parse_json(text: str, path: StrPath, first_line: int = 1) -> Any:
 
 def read_json(path: StrPath, schema: type | None = None) -> dict[str, Any]:
     """Reads a file that holds one JSON object, which must fit `schema` if there is one."""
-    value = parse_json("".join(read_lines(path)), path)
+    value = parse_json(read_text(path), path)
     if not isinstance(value, dict):
         raise InputError(f"{path} must hold a JSON object, but holds a {type(value).__name__}.")
     if schema:
         check_json(value, schema, path)
+    return value
+
+
+def read_versioned_json(path: str, schema: type, supported_version: int) -> dict[str, Any] | None:
+    """A file in one of our own formats, or None if it is not there. A later version may have another schema."""
+    if not gfile.exists(path):
+        return None
+    value = read_json(path)
+    check_format_version(value.get("format_version"), supported_version, path)
+    check_json(value, schema, path)
     return value
 
 

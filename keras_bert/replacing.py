@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypedDict
 
 from keras_bert import files, locks
-from keras_bert.errors import InputError, check_format_version
+from keras_bert.errors import InputError
 from keras_bert.files import gfile
 
 FORMAT_VERSION = 1
@@ -75,11 +75,9 @@ def _settle(folder: str) -> None:
 
 def _read_plan(folder: files.StrPath) -> _Plan | None:
     path = os.path.join(folder, _PENDING, _PLAN)
-    if not gfile.exists(path):
+    plan = files.read_versioned_json(path, _Plan, FORMAT_VERSION)
+    if plan is None:
         return None
-    plan = files.read_json(path)
-    check_format_version(plan.get("format_version"), FORMAT_VERSION, path)
-    files.check_json(plan, _Plan, path)
     for name in plan["written"] + plan["removed"]:
         if os.path.isabs(name) or ".." in name.split("/"):
             raise InputError(f"{path} names {name}, which is outside the folder.")

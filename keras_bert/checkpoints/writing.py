@@ -36,10 +36,10 @@ def refuse_existing_model(folder: files.StrPath, advice: str, vocabulary: Vocabu
     if source.tf1_prefix and files.gfile.glob(f"{glob.escape(source.tf1_prefix)}.data-*"):
         in_the_way.append(f"{source.tf1_prefix}.index")
     if vocabulary and (path := source.find(sources.VOCAB)):
-        is_same = "".join(files.read_lines(path)).split() == " ".join(vocabulary.pieces).split()
+        is_same = files.read_text(path).split() == " ".join(vocabulary.pieces).split()
         in_the_way.append(None if is_same else path)
     if vocabulary and (path := source.find(sources.TOKENIZER)):
-        is_same = "".join(files.read_lines(path)) == saving.to_files(vocabulary).get(sources.TOKENIZER)
+        is_same = files.read_text(path) == saving.to_files(vocabulary).get(sources.TOKENIZER)
         in_the_way.append(None if is_same else path)
     if vocabulary and not (source.find(sources.VOCAB) or source.find(sources.TOKENIZER)):
         in_the_way.append(source.find(sources.TOKENIZER_CONFIG))  # It belongs to a tokenizer in older files.

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict
 from keras_bert import files
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.corpus.summary import Summary
-from keras_bert.errors import InputError, check_format_version
+from keras_bert.errors import InputError
 from keras_bert.sources import TOKENIZER, TOKENIZER_CONFIG
 from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
@@ -118,13 +118,7 @@ def _refuse_missing(stem: str, found: set[str], patterns: list[str]) -> None:
 
 
 def read_manifest(stem: str) -> dict[str, Any] | None:
-    path = stem + MANIFEST
-    if not files.gfile.exists(path):
-        return None
-    manifest = files.read_json(path)
-    check_format_version(manifest.get("format_version"), FORMAT_VERSION, path)
-    files.check_json(manifest, _Manifest, path)
-    return manifest
+    return files.read_versioned_json(stem + MANIFEST, _Manifest, FORMAT_VERSION)
 
 
 def vocabulary_paths(stem: str) -> list[str]:
@@ -146,7 +140,7 @@ def write_manifest(stem: str, vocabulary: Vocabulary, contents: dict[str, Any]) 
 def read_vocabulary(stem: str, manifest: dict[str, Any]) -> Vocabulary:
     def text(name: str) -> str | None:
         path = f"{stem}.{name}"
-        return "".join(files.read_lines(path)) if files.gfile.exists(path) else None
+        return files.read_text(path) if files.gfile.exists(path) else None
 
     described = manifest["vocabulary"]
     if manifest["format_version"] == 1:

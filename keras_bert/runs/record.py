@@ -9,7 +9,7 @@ import textwrap
 from typing import Any, NotRequired, TypedDict
 
 from keras_bert import files
-from keras_bert.errors import InputError, check_format_version
+from keras_bert.errors import InputError
 
 logger = logging.getLogger(__name__)
 
@@ -32,13 +32,7 @@ class _Record(TypedDict):
 
 
 def read(output_dir: str) -> dict[str, Any] | None:
-    path = os.path.join(output_dir, "run.json")
-    if not files.gfile.exists(path):
-        return None
-    record = files.read_json(path)
-    check_format_version(record.get("format_version"), FORMAT_VERSION, path)
-    files.check_json(record, _Record, path)
-    return record
+    return files.read_versioned_json(os.path.join(output_dir, "run.json"), _Record, FORMAT_VERSION)
 
 
 def write(output_dir: str, record: dict[str, Any]) -> None:

@@ -86,12 +86,12 @@ class Folder:
 
 
 def read_tokens(path: str) -> tuple[str, ...]:
-    return _lines(_read_text(path))
+    return _lines(files.read_text(path))
 
 
 def read_one(path: str) -> Fields:
     """A `tokenizer.json` by itself."""
-    fields = read_folder(Folder(os.path.dirname(path) or ".", {TOKENIZER: _read_text(path)}.get), {})
+    fields = read_folder(Folder(os.path.dirname(path) or ".", {TOKENIZER: files.read_text(path)}.get), {})
     assert fields is not None
     return fields
 
@@ -99,7 +99,7 @@ def read_one(path: str) -> Fields:
 def read(source: sources.Source) -> Fields | None:
     def text(name: str) -> str | None:
         path = source.find(name)
-        return path and _read_text(path)
+        return path and files.read_text(path)
 
     fields = read_folder(Folder(source.name, text), source.hub_config())
     if fields is None and source.find(sources.SENTENCEPIECE):
@@ -298,10 +298,6 @@ def _special(token: str | Json) -> AddedToken:
 
 def _added_token(entry: Json) -> AddedToken:
     return msgspec.convert({"normalized": not entry.get("special"), **entry}, AddedToken)
-
-
-def _read_text(path: str) -> str:
-    return "".join(files.read_lines(path))
 
 
 def _lines(text: str) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ class Classification(Routine[BertClassifier, Examples, np.ndarray]):
         return np.bincount(encoded_labels(model, examples))
 
     def predict(self, model: BertClassifier, examples: Examples, batch_size: int) -> np.ndarray:
-        return _logits(model, examples.texts, batch_size)
+        return fine_tuning.logits(model, examples.texts, batch_size)
 
     def score(self, model: BertClassifier, examples: Examples, predictions: np.ndarray) -> Results:
         return _SCORERS[model.labels.kind](encoded_labels(model, examples), predictions)
@@ -107,7 +107,7 @@ class Classification(Routine[BertClassifier, Examples, np.ndarray]):
         self, model: BertClassifier, table: Unlabelled[Texts], batch_size: int, workspace: Workspace
     ) -> None:
         def predict(texts: Texts) -> Predicted:
-            return _finished(model, _logits(model, texts, batch_size))
+            return _finished(model, fine_tuning.logits(model, texts, batch_size))
 
         write_predictions(table, predict, _NEW_COLUMNS[model.labels.kind], workspace)
 
@@ -115,10 +115,6 @@ class Classification(Routine[BertClassifier, Examples, np.ndarray]):
 def _check_pairs(model: BertClassifier, name: str, texts: Texts) -> None:
     if model.text_pairs and len(texts) == 1:
         raise InputError(f"The model reads pairs, but {name} has one text. Name the other with --text_b_column.")
-
-
-def _logits(model: BertClassifier, texts: Texts, batch_size: int) -> np.ndarray:
-    return np.asarray(model.logits_of(fine_tuning.text_columns(model, texts), batch_size))
 
 
 def _finished(model: BertClassifier, logits: np.ndarray) -> Predicted:

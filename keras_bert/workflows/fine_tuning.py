@@ -314,6 +314,10 @@ def text_columns(model: BertTask, x: object) -> Texts:
     return texts
 
 
+def logits(model: BertTask, x: object, batch_size: int) -> np.ndarray:
+    return np.asarray(model.logits_of(text_columns(model, x), batch_size))
+
+
 def report_truncation(model: BertTask, name: str, parts: Iterable[object]) -> None:
     count = total = 0
     for texts in (text_columns(model, x) for x in parts):

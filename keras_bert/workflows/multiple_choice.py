@@ -38,7 +38,7 @@ class Choosing(Routine[BertMultipleChoice, Choices, np.ndarray]):
         return Data((examples.texts, examples.choices), examples.labels)
 
     def predict(self, model: BertMultipleChoice, examples: Choices, batch_size: int) -> np.ndarray:
-        return _logits(model, (examples.texts, examples.choices), batch_size)
+        return fine_tuning.logits(model, (examples.texts, examples.choices), batch_size)
 
     def score(self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray) -> Results:
         scores = metrics.class_scores(np.array(examples.labels), predictions)
@@ -63,13 +63,9 @@ class Choosing(Routine[BertMultipleChoice, Choices, np.ndarray]):
         self, model: BertMultipleChoice, table: Unlabelled[Questions], batch_size: int, workspace: Workspace
     ) -> None:
         def predict(questions: Questions) -> Predicted:
-            return _finished(model, _logits(model, questions, batch_size))
+            return _finished(model, fine_tuning.logits(model, questions, batch_size))
 
         write_predictions(table, predict, {"predicted_label": 0, "probability": 1.0}, workspace)
-
-
-def _logits(model: BertMultipleChoice, questions: Questions, batch_size: int) -> np.ndarray:
-    return np.asarray(model.logits_of(fine_tuning.text_columns(model, questions), batch_size))
 
 
 def _finished(model: BertMultipleChoice, logits: np.ndarray) -> Predicted:

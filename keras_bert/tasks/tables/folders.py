@@ -54,9 +54,7 @@ class ClassFolders(TableFile):
 
     def parts(self, size: int | None = PART_ROWS) -> Iterator[Table]:
         for part in in_parts(enumerate(self._files, 1), size):
-            rows = [
-                [name, "".join(files.read_lines(os.path.join(self.path, name))), label] for _, (name, label) in part
-            ]
+            rows = [[name, files.read_text(os.path.join(self.path, name)), label] for _, (name, label) in part]
             columns = dict(zip(_COLUMNS, map(list, zip(*rows, strict=True)), strict=True))
             yield Table(self.path, columns, [number for number, _ in part], rows)
 
