@@ -15,6 +15,7 @@ from keras_bert.runs.loop import TrainingOptions
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks.label_space import KINDS
+from keras_bert.training.optimizer import OPTIMIZERS
 from keras_bert.training.precision import DTYPES
 from keras_bert.training.strategy import STRATEGIES, create_strategy
 from keras_bert.workflows.fine_tuning import FineTuning
@@ -139,6 +140,10 @@ def columns(f: Flags) -> None:
     f.text("text_b_column", "The column of a pair's second text.")
     f.text("label_column", "The column of the label, or several columns of 0 and 1 separated by commas.")
     f.choice("task_type", "Guessed from the labels by default.", KINDS)
+    header(f)
+
+
+def header(f: Flags) -> None:
     f.switch("header", "Whether tables have a header. By default they do, unless columns are given by number.", None)
 
 
@@ -158,8 +163,9 @@ def training(f: Flags) -> None:
     random_seed(f)
     f.whole("train_batch_size", "Examples in one update, over all replicas and micro-batches.", 32)
     f.real("learning_rate", "The peak learning rate.", 5e-5)
-    f.choice("optimizer", "The original's Adam, or LAMB.", ["adam", "lamb"], "adam")
-    f.switch("bias_correction", "Correct the moments' bias. By default only LAMB does.", None)
+    f.choice("optimizer", "The original's Adam, LAMB, or Muon.", OPTIMIZERS, "adam")
+    f.real("decay_proportion", "The last share of the steps, in which the rate falls to zero.", 1.0, 1e-9, 1)
+    f.switch("bias_correction", "Correct the moments' bias. By default all but Adam do.", None)
     f.real("weight_decay", "Decoupled decay, on all but LayerNorm and biases.", 0.01)
     f.real("max_grad_norm", "Clip the summed gradients to this norm. 0 does not clip.", 1.0)
     f.whole("freeze_layers", "Fix the embeddings and this many blocks. -1 fixes the whole encoder.", 0, -1)

@@ -24,8 +24,13 @@ def run(f: flags.Flags) -> None:
     workspace = f.fill(Workspace, flags=f.values.flag_values_dict())
     result = quickstart(workspace, corpus, f.fill(ModelSpec), f.num_train_steps, f.max_seq_length, f.vocab_size)
     print(f"\nHeld-out masked-LM loss: {result.loss_before:.3f} before, {result.loss_after:.3f} after.")
-    print(f"Model folder: {result.model_dir}\nSavedModel:   {result.export_dir}\n\nFrom the reloaded export:")
-    for text, guesses in result.guesses.items():
-        print(f"  {text}\n    -> {', '.join(guesses)}")
-    if not f.init_checkpoint:
-        print("\nA model this small and this briefly trained guesses common words. Try --init_checkpoint for more.")
+    print(
+        f"Held-out accuracy: {result.accuracy:.1%}. "
+        f"Always guessing the commonest token gets {result.commonest_accuracy:.1%}."
+    )
+    print(f"Model folder: {result.model_dir}\nSavedModel:   {result.export_dir}")
+    for title, words in {"Stock phrases": result.stock_phrases, "Held-out text": result.held_out}.items():
+        if answered := [text for text in words if text in result.guesses]:
+            print(f"\n{title}, completed by the reloaded export:")
+        for text in answered:
+            print(f"  {text}\n    -> {', '.join(result.guesses[text])}   (true: {words[text]})")

@@ -1,11 +1,17 @@
 """Pre-train on shards, from scratch or from a model. Run the same command again to resume."""
 
 import dataclasses
+import logging
 
 from keras_bert.cli import console, flags
 from keras_bert.corpus.masking import MaskingRule
+from keras_bert.errors import InputError
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.workspace import Workspace
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
+from keras_bert.workflows.recipes import RECIPES, FastRecipe
+
+logger = logging.getLogger(__name__)
 
 
 def define(f: flags.Flags) -> None:
@@ -21,9 +27,32 @@ def define(f: flags.Flags) -> None:
     f.switch("left_to_right", "Predict each next token under causal attention, in place of the two tasks.")
     f.switch("dynamic_masking", "Draw fresh masks for each batch. Any of the masking flags implies it.")
     flags.masking(f)
+    f.choice("recipe", "fast sets the starting weights, optimizer, rate, masks and dropout.", RECIPES, "original")
+    f.switch("dropout", "Pre-train with dropout. The saved model has it for fine-tuning either way.", True)
+    f.switch("local_start", "Start each attention head looking at one neighbouring token.")
+    f.switch("word_vector_start", "Start the word embeddings from counts of neighbouring words in the shards.")
+    f.switch("frequency_start", "Start the decoder's bias at each word's log frequency.")
 
 
 def run(f: flags.Flags) -> None:
+    spec, workspace = f.fill(ModelSpec), flags.read_workspace(f)
     changes = {field.name: getattr(f, field.name) for field in dataclasses.fields(MaskingRule) if f.given(field.name)}
-    job = f.fill(PretrainingJob, masking_changes=changes)
-    console.print_results(pretrain(job, f.fill(ModelSpec), flags.read_workspace(f), flags.read_training(f)))
+    job, options = f.fill(PretrainingJob, masking_changes=changes), flags.read_training(f)
+    if f.recipe == "fast" and f.do_train:
+        job, options = _fast_recipe(f, spec, workspace).apply(job, options)
+    console.print_results(pretrain(job, spec, workspace, options))
+
+
+def _fast_recipe(f: flags.Flags, spec: ModelSpec, workspace: Workspace) -> FastRecipe:
+    """A flag that is given prevails over the recipe."""
+    recipe = FastRecipe.for_model(spec.config(None), f.num_train_steps)
+    if spec.init_checkpoint:
+        if not f.given("learning_rate"):
+            raise InputError("The fast recipe's rate is for a new model. With --init_checkpoint, give --learning_rate.")
+        recipe = recipe.without_start()
+    settings = {field.name: getattr(f, field.name) for field in dataclasses.fields(recipe) if f.given(field.name)}
+    if (warmup := workspace.recorded("num_warmup_steps", int)) is not None:  # The run may be getting more steps.
+        settings.setdefault("num_warmup_steps", warmup)
+    recipe = dataclasses.replace(recipe, **settings)
+    logger.info("The fast recipe: %s", " ".join(f"--{name}={value}" for name, value in vars(recipe).items()))
+    return recipe

@@ -159,6 +159,7 @@ class BertEncoder(Pretrained):
         output_hidden_states: bool = False,
         output_attentions: bool = False,
         positions: tf.Tensor | None = None,
+        use_dropout: bool = True,
     ) -> dict[str, Any]:
         """Encodes `input_word_ids`, with optional `input_mask` and `input_type_ids`, each [batch, length].
 
@@ -169,6 +170,7 @@ class BertEncoder(Pretrained):
         `attention_maps`, [batch, heads, length, length].
 
         With `positions`, [batch, n], `sequence_output` is [batch, n, hidden] and the last block computes no others.
+        Without `use_dropout` there is none even in training.
         """
         inputs = self._read(inputs)
         word_ids, mask, type_ids = inputs["input_word_ids"], inputs["input_mask"], inputs["input_type_ids"]
@@ -179,7 +181,7 @@ class BertEncoder(Pretrained):
         if wanted is not None and (output_hidden_states or output_attentions):
             raise InputError("positions cannot be combined with output_hidden_states or output_attentions.")
 
-        seed = self.next_seed(training)
+        seed = self.next_seed(training and use_dropout)
         x = self.embeddings(*(layout.flatten(grid) for grid in (word_ids, type_ids, position_ids)), seed=seed)
         if in_xla():
             x = self._spoil_faulty_rows(x, inputs, layout)
@@ -269,6 +271,7 @@ class BertEncoder(Pretrained):
         output_hidden_states: bool = False,
         output_attentions: bool = False,
         positions: keras.KerasTensor | None = None,
+        use_dropout: bool = True,
     ) -> dict[str, Any]:
         batch, length = inputs["input_word_ids"].shape
         hidden, heads = self.config.hidden_size, self.config.num_attention_heads

@@ -2,10 +2,11 @@
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints.reading import StoredModel
@@ -14,6 +15,7 @@ from keras_bert.config import BertConfig
 from keras_bert.corpus import masking
 from keras_bert.errors import InputError
 from keras_bert.layers.heads import MaskedLMHead
+from keras_bert.models import starting
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import ids
 from keras_bert.models.feeding.encoding import Texts
@@ -27,6 +29,7 @@ from keras_bert.text.strings import to_python
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training.batches import Batch
 from keras_bert.training.objectives import Objective, Targets
+from keras_bert.training.strategy import from_chief
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +56,7 @@ class BertPretrainer(BertTask):
         config: A `BertConfig` or a `BertEncoder`.
         tokenizer: Kept with the model, and needed to export it.
         next_sentence: Whether to have the next-sentence task. A causal model never does, nor BERT's relatives.
+        dropout: Whether pre-training has any. The configuration keeps its rates either way, for fine-tuning.
         **kwargs: `max_seq_length`, `recompute`, `dtype`.
     """
 
@@ -78,9 +82,11 @@ class BertPretrainer(BertTask):
         config: BertConfig | BertEncoder,
         tokenizer: BertTokenizer | None = None,
         next_sentence: bool = True,
+        dropout: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(config, tokenizer, **kwargs)
+        self.dropout = dropout
         self.next_sentence = next_sentence and self.config.traits.has_next_sentence and not self.config.causal
         self.masked_lm = MaskedLMHead(self.config, name="masked_lm", dtype=self.dtype_policy)
         self.masked_lm.build(None)
@@ -88,7 +94,8 @@ class BertPretrainer(BertTask):
             self.head = self.output_layer(2, "next_sentence")
 
     def call(self, inputs: Inputs, training: bool = False) -> dict[str, tf.Tensor]:
-        encoded = self.encoder(inputs, training=training, positions=inputs.get("masked_lm_positions"))
+        positions = inputs.get("masked_lm_positions")
+        encoded = self.encoder(inputs, training=training, positions=positions, use_dropout=self.dropout)
         outputs = {_WORDS: self._word_logits(encoded["sequence_output"])}
         if self.next_sentence:
             outputs[_NEXT_SENTENCE] = self.head(encoded["pooled_output"])
@@ -96,6 +103,31 @@ class BertPretrainer(BertTask):
 
     def _word_logits(self, states: tf.Tensor) -> tf.Tensor:
         return self.masked_lm(states, tf.convert_to_tensor(self.encoder.embeddings.words))
+
+    def start_weights(
+        self, batches: Iterable[Inputs], local: bool = True, word_vectors: bool = True, frequencies: bool = True
+    ) -> None:
+        """Gives a new model the fast recipe's starting weights. Call it once, before training.
+
+        Args:
+            batches: Records, as `pretraining_dataset` gives them. The words of the first few are counted.
+            local: Each head begins by attending to one neighbour.
+            word_vectors: Words that have the same neighbours begin close together.
+            frequencies: The decoder's bias begins at each word's log frequency.
+        """
+        if self.load_report is not None:
+            raise InputError(f"The starting weights are for a new model, and would spoil {self.load_report.source}.")
+        first = starting.position_width(self.config) if local else 0
+        if word_vectors or frequencies:
+            counts = starting.count_words(batches, self.config.vocab_size)
+        if word_vectors:
+            table = self.encoder.embeddings.words.numpy()
+            table[:, first:] = starting.word_vectors(counts, table[:, first:])
+            self.encoder.embeddings.words.assign(from_chief(self.distribute_strategy, table))
+        if frequencies:
+            self.masked_lm.bias.assign(np.log(counts.tokens / counts.tokens.sum(), dtype=np.float32))
+        if local:
+            starting.start_locally(self.encoder)
 
     def heads(self) -> Parts:
         masked_lm = {

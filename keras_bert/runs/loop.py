@@ -52,6 +52,7 @@ class TrainingOptions:
     keep_checkpoint_max: int = 3
     eval_steps: int | None = None  # As often as checkpoints if None.
     lora_rank: int = 0
+    decay_proportion: float = 1.0
 
     def identity(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in _MAY_CHANGE}
@@ -221,6 +222,7 @@ def _compile(
             num_warmup_steps,
             options.optimizer,
             options.bias_correction,
+            options.decay_proportion,
             weight_decay=options.weight_decay,
             max_grad_norm=options.max_grad_norm,
         )

@@ -15,7 +15,14 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # What a run that has no record of these must have had.
-_ADDED_LATER = {"lora_rank": 0, "keep_best": None, "class_weight": None}
+_ADDED_LATER = {
+    "lora_rank": 0,
+    "keep_best": None,
+    "class_weight": None,
+    "decay_proportion": 1.0,
+    "dropout": True,
+    "start": [],
+}
 _MAY_CHANGE_IN_A_NEW_PHASE = {"data", "max_seq_length", "train_batch_size", "learning_rate", "num_warmup_steps"}
 
 
@@ -47,7 +54,7 @@ def continue_from(output_dir: str, identity: dict[str, Any], flags: dict[str, An
     identity = json.loads(json.dumps(identity))
     record: dict[str, Any] = {"format_version": FORMAT_VERSION, "finished": False, "phase_start": 0}
     if earlier := read(output_dir):
-        before = _ADDED_LATER | earlier["identity"]
+        before = {name: value for name, value in _ADDED_LATER.items() if name in identity} | earlier["identity"]
         changed = [name for name in before if identity.get(name) != before[name]]
         record |= {"finished": earlier["finished"] and not changed, "phase_start": earlier["phase_start"]}
         record["commit"] = earlier.get("commit")  # Of the Hub model that the run began from.

@@ -1,6 +1,7 @@
-"""The original's optimizer, and LAMB."""
+"""The original's optimizer, LAMB and Muon."""
 
 import logging
+import re
 from typing import Any
 
 import keras
@@ -8,10 +9,13 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.training.keras_internals import SummedGradientOptimizer
+from keras_bert.training.muon import orthogonal_update
 from keras_bert.training.schedule import WarmupLinearDecay
 from keras_bert.training.stock_optimizers import inner_optimizer
 
 logger = logging.getLogger(__name__)
+
+_BLOCK_MATRIX = re.compile(r"(^|/)(qkv|attention_output|expand|contract)/kernel$")
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -131,6 +135,38 @@ class BertLamb(BertAdam):
         self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * update)
 
 
+@keras.saving.register_keras_serializable(package="keras_bert")
+class BertMuon(BertAdam):
+    """Muon for the matrices of the Transformer blocks, with Nesterov momentum `beta_1`, and Adam for the rest."""
+
+    def __init__(self, learning_rate: float | keras.optimizers.schedules.LearningRateSchedule, **settings: Any) -> None:
+        super().__init__(learning_rate, **{"beta_2": 0.98, "bias_correction": True, **settings})
+
+    def build(self, variables: list[keras.Variable]) -> None:
+        if self.built:
+            return
+        SummedGradientOptimizer.build(self, variables)
+        self.means = self.add_optimizer_variables(variables, "m")
+        self.squares = [  # Muon keeps none.
+            None if _BLOCK_MATRIX.search(variable.path) else self.add_variable_from_reference(variable, "v")
+            for variable in variables
+        ]
+        if all(square is not None for square in self.squares):
+            raise InputError("Muon is for the matrices of BERT's blocks, but none is being trained. Use Adam.")
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+        index = self.index_of(variable)
+        if self.squares[index] is not None:
+            super().update_step(gradient, variable, learning_rate)
+            return
+        momentum = self.beta_1 * self.means[index].value + gradient
+        update = orthogonal_update(gradient + self.beta_1 * momentum)
+        if self.weight_decay and self.decays(variable):
+            update += self.weight_decay * variable
+        self.assign(self.means[index], momentum)
+        self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * update)
+
+
 def follows_fit(optimizer: keras.Optimizer) -> bool:
     """Whether its schedule takes its length from each call of `fit`."""
     schedule = getattr(inner_optimizer(optimizer), "schedule", None)
@@ -156,7 +192,7 @@ def prepare_schedule(optimizer: keras.Optimizer, steps_per_epoch: int | None, ep
         )
 
 
-OPTIMIZERS = {"adam": BertAdam, "lamb": BertLamb}
+OPTIMIZERS = {"adam": BertAdam, "lamb": BertLamb, "muon": BertMuon}
 
 
 def create_optimizer(
@@ -165,6 +201,7 @@ def create_optimizer(
     num_warmup_steps: int | None = None,
     optimizer: str = "adam",
     bias_correction: bool | None = None,
+    decay_proportion: float = 1.0,
     **settings: Any,
 ) -> BertAdam:
     """The original's optimizer and schedule. Steps count updates, however many micro-batches each one has.
@@ -176,8 +213,9 @@ def create_optimizer(
         learning_rate: The peak rate.
         num_train_steps: When the rate reaches zero: by default at the end of each call of a task's `fit`.
         num_warmup_steps: A tenth of the steps if not given.
-        optimizer: "adam" or "lamb".
-        bias_correction: Off for Adam, as in the original, and on for LAMB. It steadies fine-tuning on small sets.
+        optimizer: "adam", "lamb" or "muon".
+        bias_correction: Off for Adam, as in the original, and on for the others. It steadies fine-tuning on small sets.
+        decay_proportion: The last share of the steps, in which the rate falls. Until then it stays at its peak.
         **settings: Other arguments of `BertAdam`, such as `weight_decay` and `max_grad_norm`.
     """
     if optimizer not in OPTIMIZERS:
@@ -185,7 +223,7 @@ def create_optimizer(
     if num_train_steps is not None and num_train_steps < 1:
         raise InputError(f"num_train_steps must be at least 1, but is {num_train_steps}.")
     return OPTIMIZERS[optimizer](
-        WarmupLinearDecay(learning_rate, num_train_steps, num_warmup_steps),
-        bias_correction=optimizer == "lamb" if bias_correction is None else bias_correction,
+        WarmupLinearDecay(learning_rate, num_train_steps, num_warmup_steps, decay_proportion=decay_proportion),
+        bias_correction=optimizer != "adam" if bias_correction is None else bias_correction,
         **settings,
     )

@@ -6,6 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_bert.errors import InputError
+
 
 @keras.saving.register_keras_serializable(package="keras_bert")
 class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
@@ -17,6 +19,7 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         num_warmup_steps: W. A tenth of T if not given.
         planned: The first of the updates that `plan` was last given, and their number.
         fixed_rate: What `fix` was last given.
+        decay_proportion: Below 1, the rate stays at its peak and falls only in this last share of the updates.
     """
 
     def __init__(
@@ -26,7 +29,11 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         num_warmup_steps: int | None = None,
         planned: tuple[int, int] | None = None,
         fixed_rate: float | None = None,
+        decay_proportion: float = 1.0,
     ) -> None:
+        if not 0 < decay_proportion <= 1:
+            raise InputError(f"decay_proportion must be above 0 and at most 1, but is {decay_proportion}.")
+        self.decay_proportion = decay_proportion
         self.learning_rate = learning_rate
         self.num_train_steps = num_train_steps
         self.num_warmup_steps = num_warmup_steps
@@ -59,9 +66,9 @@ class WarmupLinearDecay(keras.optimizers.schedules.LearningRateSchedule):
         first, total, warmup, fixed = tf.unstack(tf.convert_to_tensor(self._state))
         step = tf.maximum(tf.cast(step, tf.float32) - first, 0.0)
         rising = step / tf.maximum(warmup, 1.0)
-        falling = tf.maximum(1 - step / total, 0.0)
+        falling = tf.clip_by_value((1 - step / total) / self.decay_proportion, 0.0, 1.0)
         return tf.where(tf.math.is_nan(fixed), self.learning_rate * tf.where(step < warmup, rising, falling), fixed)
 
     def get_config(self) -> dict[str, Any]:
-        names = "learning_rate", "num_train_steps", "num_warmup_steps", "planned", "fixed_rate"
+        names = "learning_rate", "num_train_steps", "num_warmup_steps", "planned", "fixed_rate", "decay_proportion"
         return {name: getattr(self, name) for name in names}

@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.errors import InputError
@@ -69,3 +70,13 @@ def mean_over_workers(strategy: tf.distribute.Strategy, value: float) -> float:
         return value
     values = strategy.experimental_distribute_values_from_function(lambda _: tf.constant(value, tf.float64))
     return float(strategy.reduce("SUM", values, axis=None)) / strategy.num_replicas_in_sync
+
+
+def from_chief(strategy: tf.distribute.Strategy, value: np.ndarray) -> np.ndarray:
+    """The chief's value, for one that workers with other processors could compute a little differently."""
+    if not has_several_processes(strategy):
+        return value
+    values = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant(value * (context.replica_id_in_sync_group == 0), tf.float32)
+    )
+    return np.asarray(strategy.reduce("SUM", values, axis=None))

@@ -39,12 +39,21 @@ class PretrainingJob:
     left_to_right: bool = False
     dynamic_masking: bool = False
     masking_changes: dict[str, Any] = dataclasses.field(default_factory=dict)  # Any of these masks afresh too.
+    dropout: bool = True
+    local_start: bool = False  # These three are the parts of `BertPretrainer.start_weights`.
+    word_vector_start: bool = False
+    frequency_start: bool = False
+
+    @property
+    def starts(self) -> list[str]:
+        return [name for name in ("local_start", "word_vector_start", "frequency_start") if getattr(self, name)]
 
 
 @dataclasses.dataclass(frozen=True)
 class _ShardData:
     shards: Shards
     masking: MaskingRule | None
+    starts: list[str]
 
     def identity(self) -> dict[str, Any]:
         """Names and sizes, without the folder, so that the data may move."""
@@ -53,6 +62,7 @@ class _ShardData:
         return {
             "data": f"{len(listing)} input file(s) from {listing[0][0]}, digest {digest}",
             "dynamic_masking": self.masking and dataclasses.asdict(self.masking),
+            "start": self.starts,
         }
 
     def batches(self, batch_size: int, seed: int, start_step: int, state: dict[str, Any]) -> tf.data.Dataset:
@@ -72,6 +82,8 @@ def pretrain(
     """Trains and evaluates as `job` says, and returns the evaluation's results."""
     if not job.do_train and not job.do_eval:
         raise InputError("There is nothing to do. Pass --do_train, --do_eval or both.")
+    if job.starts and spec.init_checkpoint:
+        raise InputError(f"--{job.starts[0]} is for a new model, and would spoil the weights of --init_checkpoint.")
     shards = Shards(job.input_file, held_out=not job.do_train)
     is_scored = job.eval_file or (job.do_train and job.do_eval)
     held_out = Shards(job.eval_file or job.input_file, held_out=True) if is_scored else shards
@@ -107,6 +119,7 @@ def _run(
         causal=job.left_to_right,
         max_seq_length=shards.shape.max_seq_length,
         next_sentence=job.next_sentence if shards.has_pairs else False,
+        dropout=job.dropout,
     )
     for each in {shards, held_out}:
         _check_fit(each, model)
@@ -121,7 +134,9 @@ def _run(
                 "The run ends within its %d --num_warmup_steps, so the rate never peaks.", job.num_warmup_steps
             )
         fresh_masks = job.dynamic_masking or job.masking_changes
-        data = _ShardData(shards, shards.masking_rule(**job.masking_changes) if fresh_masks else None)
+        data = _ShardData(shards, shards.masking_rule(**job.masking_changes) if fresh_masks else None, job.starts)
+        if job.starts and not spec.init_checkpoint and not workspace.global_step:
+            start_weights(model, job, shards, workspace.random_seed)
         steps = job.num_train_steps, job.num_warmup_steps
         train(
             model,
@@ -138,6 +153,12 @@ def _run(
     results = evaluate() | {"global_step": workspace.global_step}
     workspace.write_results(results)
     return results
+
+
+def start_weights(model: BertPretrainer, job: PretrainingJob, shards: Shards, seed: int) -> None:
+    """Counts words in a shuffled stream, since other programs' shards may hold one document after another."""
+    batches = shards.training_batches(1024, seed)
+    model.start_weights(batches, job.local_start, job.word_vector_start, job.frequency_start)
 
 
 def _check_fit(shards: Shards, model: BertPretrainer) -> None:

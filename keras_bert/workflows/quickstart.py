@@ -4,17 +4,17 @@ import dataclasses
 import itertools
 import json
 import logging
-import pydoc_data.topics
-import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from keras_bert import files
+from keras_bert.corpus import python_text
 from keras_bert.corpus.dataset import Shards
+from keras_bert.corpus.masking import unmask
 from keras_bert.corpus.readers import Corpus
-from keras_bert.corpus.sentences import split_sentences
 from keras_bert.corpus.stages import RecordOptions
 from keras_bert.errors import InputError, OutputExistsError
 from keras_bert.models.pretrainer import BertPretrainer
@@ -23,25 +23,41 @@ from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.workspace import Workspace
 from keras_bert.serving.export import export_saved_model, next_version
 from keras_bert.text.strings import to_python
+from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.workflows.data_prep import create_pretraining_data
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
+from keras_bert.workflows.recipes import FastRecipe
 from keras_bert.workflows.vocabulary import build_vocab
 
 logger = logging.getLogger(__name__)
 
 _EVAL_BATCH_SIZE, _EVAL_BATCHES = 64, 16
+_STOCK_PHRASES = {  # Of the default text, with the word that it has.
+    "an exception is {}.": "raised",
+    "for {}, the following code is valid.": "example",
+    "return the number {} items.": "of",
+    "it can be {} to create a new class.": "used",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class QuickstartResult:
-    """Masked-LM losses on held-out documents, and texts with a [MASK] with the export's guesses for it."""
+    """Masked-LM scores on held-out documents, and texts with a [MASK] with the export's guesses for it.
+
+    `commonest_accuracy` is that of always guessing the commonest token. `held_out` and `stock_phrases` have the true
+    word of each text in `guesses`.
+    """
 
     loss_before: float
     loss_after: float
     model_dir: str
     export_dir: str
     guesses: dict[str, list[str]]
+    accuracy: float = 0.0
+    commonest_accuracy: float = 0.0
+    held_out: dict[str, str] = dataclasses.field(default_factory=dict)
+    stock_phrases: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def quickstart(
@@ -52,32 +68,23 @@ def quickstart(
     max_seq_length: int = 64,
     vocab_size: int = 2000,
 ) -> QuickstartResult:
-    """By default trains a tiny model from scratch on the Python language reference, which every Python has."""
-    spec = spec or ModelSpec()
-    corpus = corpus or _python_reference(workspace.path("python_reference.jsonl"))
+    """By default trains a tiny model from scratch, by the fast recipe, on Python's own documentation."""
+    spec, phrases = spec or ModelSpec(), {} if corpus else _STOCK_PHRASES
+    corpus = corpus or _python_corpus(workspace.path("python_reference.jsonl"))
     logger.info("[1/4] Vocabulary")
-    if not (vocabulary := spec.vocabulary()):
-        path, lower_case = workspace.path("vocab.txt"), spec.do_lower_case is not False
-        if files.gfile.exists(path):
-            logger.warning(
-                "Using the vocabulary that is already in %s. To learn another, use a new --output_dir.", path
-            )
-        else:
-            build_vocab(corpus, path, vocab_size, lower_case, spec.strip_accents)
-        vocabulary = Vocabulary.load(path, lower_case, spec.strip_accents)
+    vocabulary = spec.vocabulary() or _learned_vocabulary(workspace, corpus, spec, vocab_size)
 
     logger.info("[2/4] Shards")
     train_file, eval_file = workspace.path("shards/train@2.tfrecord"), workspace.path("shards/held_out.tfrecord")
-    options = RecordOptions(
+    shape = RecordOptions(
         max_seq_length, round(0.15 * max_seq_length), dupe_factor=2, random_seed=workspace.random_seed
     )
     try:
-        summary = create_pretraining_data(corpus, train_file, vocabulary, options, eval_file, 0.1)
+        logger.info("%s", create_pretraining_data(corpus, train_file, vocabulary, shape, eval_file, 0.1))
     except OutputExistsError:
         raise InputError(
             f"{workspace.output_dir} holds a quickstart on other input. Choose another --output_dir."
         ) from None
-    logger.info("%s", summary)
 
     logger.info("[3/4] Pre-training")
     if not (spec.init_checkpoint or spec.bert_config_file or spec.model_size):
@@ -96,39 +103,62 @@ def quickstart(
         max_eval_steps=_EVAL_BATCHES,
         dynamic_masking=True,
     )
-    after = pretrain(job, spec, training, TrainingOptions(learning_rate=1e-4 if spec.init_checkpoint else 1e-3))
+    options = TrainingOptions(learning_rate=1e-4 if spec.init_checkpoint else 1e-3)
+    if not spec.init_checkpoint and training.recorded("optimizer", str) != "adam":  # A run keeps its recipe.
+        job, options = FastRecipe.for_model(untrained.config, num_train_steps).apply(job, options)
+    after = pretrain(job, spec, training, options)
 
     logger.info("[4/4] Export")
     model = BertPretrainer.from_pretrained(training.output_dir)
     export_dir = export_saved_model(model, next_version(workspace.path("serving")))
-    exported: Any = tf.saved_model.load(export_dir)
-    mask = vocabulary.markers.mask
-    texts = list(itertools.islice(_masked_sentences(corpus, mask), 3)) or [f"the {mask} ."]
-    guesses = to_python(exported.signatures["fill_mask"](text=tf.constant(texts))["tokens"])
-    firsts = {text: masks[0] for text, masks in zip(texts, guesses, strict=True) if masks}
-    return QuickstartResult(before["masked_lm_loss"], after["masked_lm_loss"], training.output_dir, export_dir, firsts)
+    stock = {text.format(vocabulary.markers.mask): word for text, word in phrases.items()}
+    unseen = dict(itertools.islice(_masked_sentences(held_out, model.require_tokenizer()), 4))
+    return QuickstartResult(
+        before["masked_lm_loss"],
+        after["masked_lm_loss"],
+        training.output_dir,
+        export_dir,
+        _guesses(export_dir, [*stock, *unseen]),
+        after["masked_lm_accuracy"],
+        _commonest_share(held_out),
+        unseen,
+        stock,
+    )
 
 
-def _python_reference(path: str) -> Corpus:
-    """Writes the prose of the standard library's help topics, a document for each, with no paragraph twice."""
+def _python_corpus(path: str) -> Corpus:
     if not files.gfile.exists(path):
-        seen: set[str] = set()
-        documents = []
-        for _, topic in sorted(pydoc_data.topics.topics.items()):
-            paragraphs = [" ".join(block.split()) for block in topic.split("\n\n")]
-            prose = [
-                text for text in paragraphs if text.endswith((".", ":")) and ">>>" not in text and text not in seen
-            ]
-            seen.update(prose)
-            documents.append(json.dumps({"text": "\n".join(prose)}) + "\n")
-        files.write_text(path, "".join(documents))
+        files.write_text(path, "".join(json.dumps({"text": text}) + "\n" for text in python_text.documents()))
     return Corpus(path)
 
 
-def _masked_sentences(corpus: Corpus, mask: str) -> Iterator[str]:
-    """Short sentences from the start of the corpus, with the middle word hidden."""
-    for line in filter(None, itertools.islice(corpus.read(corpus.parts()[0]), 1000)):
-        for sentence in split_sentences(line):
-            words = sentence.split()
-            if 6 <= len(words) <= 12 and re.fullmatch(r"[\w ,]+\.", sentence):
-                yield " ".join([*words[: len(words) // 2], mask, *words[len(words) // 2 + 1 :]])
+def _learned_vocabulary(workspace: Workspace, corpus: Corpus, spec: ModelSpec, size: int) -> Vocabulary:
+    path, lower_case = workspace.path("vocab.txt"), spec.do_lower_case is not False
+    if files.gfile.exists(path):
+        logger.warning("Using the vocabulary that is already in %s. To learn another, use a new --output_dir.", path)
+    else:
+        build_vocab(corpus, path, size, lower_case, spec.strip_accents)
+    return Vocabulary.load(path, lower_case, spec.strip_accents)
+
+
+def _commonest_share(batches: tf.data.Dataset) -> float:
+    targets = np.concatenate([batch["masked_lm_ids"][batch["masked_lm_weights"] > 0] for batch in batches])
+    return float(np.bincount(targets).max() / len(targets))
+
+
+def _masked_sentences(batches: tf.data.Dataset, tokenizer: BertTokenizer) -> Iterator[tuple[str, str]]:
+    """Short sentences of the records with the middle word hidden, each with that word."""
+    for batch in batches:
+        ids = unmask(batch["input_ids"], *(batch[f"masked_lm_{name}"] for name in ("positions", "ids", "weights")))
+        for text in to_python(tokenizer.detokenize(ids)):
+            for sentence in text.split(".")[1:-1]:  # A record may begin and end within a sentence.
+                words = sentence.split()
+                if 6 <= len(words) <= 12 and all(word.isalpha() for word in words):
+                    hidden, words[len(words) // 2] = words[len(words) // 2], tokenizer.vocabulary.markers.mask
+                    yield " ".join(words) + ".", hidden
+
+
+def _guesses(export_dir: str, texts: list[str]) -> dict[str, list[str]]:
+    exported: Any = tf.saved_model.load(export_dir)
+    tokens = to_python(exported.signatures["fill_mask"](text=tf.constant(texts, tf.string))["tokens"])
+    return {text: masks[0] for text, masks in zip(texts, tokens, strict=True) if masks}

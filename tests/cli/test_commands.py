@@ -238,7 +238,8 @@ def test_the_quickstart_lowers_the_held_out_loss(tmp_path, capsys):
     support.command("quickstart", output_dir=tmp_path / "out", bert_config_file=config, **sizes)
     output = capsys.readouterr().out
     before, after = (float(output.split(f" {word}")[0].split()[-1]) for word in ("before", "after"))
-    assert after < before - 0.2 and output.count("->") == 3
+    assert after < before - 0.2 and output.count("->") == output.count("(true: ") > 4
+    assert "Always guessing the commonest token gets" in output
 
 
 @pytest.mark.parametrize(

@@ -36,12 +36,18 @@ def ours():
     return kb.create_optimizer(1e-3, 12, 2, max_grad_norm=CLIP)
 
 
+def muon():
+    return kb.create_optimizer(1e-3, 12, 2, "muon", decay_proportion=0.5, max_grad_norm=CLIP)
+
+
 def pretrain(strategy=None, optimizer=ours, dropout=False, recompute=False, evaluate=False, **settings):
-    """Ten updates."""
+    """Ten updates. With Muon they begin from the fast recipe's weights."""
     keras.utils.set_random_seed(0)
     with (strategy or tf.distribute.get_strategy()).scope():
         model = kb.BertPretrainer(support.config(**({} if dropout else support.NO_DROPOUT)), recompute=recompute)
         model.compile(optimizer(), **settings)
+    if optimizer is muon:
+        model.start_weights([records()])
     model.fit(batches(records()), verbose=0)
     assert model.optimizer.iterations.numpy() == 10
     scores = model.evaluate(batches(records(17)), verbose=0, return_dict=True) if evaluate else {}
@@ -157,6 +163,7 @@ def main(name, folder):
     results = {
         "plain": pretrain(strategy, evaluate=True),
         "accumulation": pretrain(strategy, gradient_accumulation_steps=2, steps_per_execution=4, recompute=True),
+        "muon": pretrain(strategy, muon),
         "text": classify_text(strategy),
         "whole_batch": rank(strategy, gradient_accumulation_steps=2 if name == "mirrored" else 1),
     }

@@ -50,3 +50,43 @@ def test_only_kernels_and_embeddings_decay():
         np.testing.assert_allclose(
             value, 1 if "LayerNorm" in name or name.endswith("bias") else 0.5, rtol=1e-6, err_msg=name
         )
+
+
+def muon_by_hand(w, gradients):
+    """Nesterov momentum, then three Newton-Schulz steps, written as a polynomial of the singular values."""
+    w, momentum = w.astype(np.float64), 0
+    for t, gradient in enumerate(gradients):
+        momentum = 0.9 * momentum + gradient
+        u, s, vt = np.linalg.svd(gradient + 0.9 * momentum, full_matrices=False)
+        s /= np.linalg.norm(s)
+        for _ in range(3):
+            s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
+        rate = 0.01 * (t / 5 if t < 5 else min((1 - t / 25) / 0.5, 1))
+        w -= rate * (0.2 * np.sqrt(max(w.shape)) * (u * s) @ vt + 0.01 * w)
+    return w
+
+
+def test_muon_moves_the_blocks_matrices_by_its_rule_and_the_rest_as_adam_does():
+    rng = np.random.default_rng(0)
+    model = kb.BertPretrainer(support.config(num_hidden_layers=1))
+    twin, start = model.copy(), [each.numpy() for each in model.weights]
+    gradients = [[rng.normal(size=w.shape).astype(np.float32) for w in start] for _ in range(20)]
+    settings = {"decay_proportion": 0.5, "max_grad_norm": None}
+    muon = kb.create_optimizer(0.01, 25, 5, "muon", **settings)
+    adam = kb.create_optimizer(0.01, 25, 5, bias_correction=True, beta_2=0.98, **settings)
+    for optimizer, owner in ((muon, model), (adam, twin)):
+        optimizer.build(owner.weights)
+        update = tf.function(lambda step, optimizer=optimizer, owner=owner: optimizer.apply(step, owner.weights))
+        for step in gradients:
+            update(list(map(tf.constant, step)))
+    matrices = {id(each) for each in model.encoder.blocks[0].weights if each.ndim == 2}
+    assert len(matrices) == 4
+    for index, (variable, on_adam) in enumerate(zip(model.weights, twin.weights, strict=True)):
+        is_muon = id(variable) in matrices
+        expected = muon_by_hand(start[index], [step[index] for step in gradients]) if is_muon else on_adam
+        np.testing.assert_allclose(variable, expected, atol=5e-6, err_msg=variable.path)
+
+
+def test_muon_refuses_a_model_whose_blocks_do_not_train():
+    with pytest.raises(kb.InputError, match="none is being trained"):
+        kb.create_optimizer(0.01, optimizer="muon").build([keras.Variable(np.ones((2, 2)), name="kernel")])

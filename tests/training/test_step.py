@@ -82,6 +82,20 @@ def test_accumulation_recomputation_and_several_steps_on_two_replicas(weights, d
 
 
 @pytest.fixture(scope="module")
+def with_muon():
+    return scenarios.pretrain(optimizer=scenarios.muon)
+
+
+def test_muon_on_two_replicas(distributed, with_muon):
+    support.assert_same(distributed("muon"), with_muon, TOLERANCE)
+
+
+def test_muon_with_accumulation_and_xla(with_muon):
+    found = scenarios.pretrain(optimizer=scenarios.muon, gradient_accumulation_steps=4, jit_compile=True)
+    support.assert_same(found, with_muon, TOLERANCE)
+
+
+@pytest.fixture(scope="module")
 def on_text():
     return scenarios.classify_text()
 
@@ -178,6 +192,6 @@ def test_the_loss_is_the_originals_for_any_number_of_targets():
 
 def test_several_steps_at_once_never_pass_the_end_of_an_epoch():
     model = kb.BertPretrainer(support.config(num_hidden_layers=1), dtype="mixed_bfloat16")
-    model.compile(scenarios.ours(), steps_per_execution=4)
+    model.compile(scenarios.muon(), steps_per_execution=4)
     history = model.fit(scenarios.batches(scenarios.records()).repeat(), steps_per_epoch=6, epochs=2, verbose=0)
     assert int(model.optimizer.iterations) == 12 and np.isfinite(history.history["loss"]).all()

@@ -212,10 +212,29 @@ def test_it_trains_on_records_that_the_original_made(tmp_path):
     assert support.results_in(tmp_path / "out")["masked_lm_loss"] < 9  # Guessing evenly gives 10.3.
 
 
-@pytest.mark.parametrize("kills", [1, pytest.param(5, marks=pytest.mark.slow)])
-def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(data, tmp_path, kills):
+def fast_flags(data):
+    return {"recipe": "fast", "init_checkpoint": "", "bert_config_file": data / "model/config.json"}
+
+
+def test_the_fast_recipe_yields_to_flags_can_be_extended_and_leaves_a_plain_bert(data, tmp_path, refused):
+    flags = {"input_file": f"{data}/train*", "output_dir": tmp_path, "do_train": True, "train_batch_size": 4}
+    for steps in (20, 40):
+        support.command("run_pretraining", **flags, **fast_flags(data), num_train_steps=steps, frequency_start=False)
+    identity = json.loads((tmp_path / "run.json").read_text())["identity"]
+    assert identity["start"] == ["local_start", "word_vector_start"]
+    assert (identity["optimizer"], identity["dropout"], identity["num_warmup_steps"]) == ("muon", False, 1)
+    assert kb.BertEncoder.from_pretrained(tmp_path).config == support.config(num_hidden_layers=1)
+
+    from_weights = flags | {"init_checkpoint": data / "model", "output_dir": tmp_path / "other"}
+    assert "give --learning_rate" in refused("run_pretraining", **from_weights, recipe="fast")
+    assert "--local_start is for a new model" in refused("run_pretraining", **from_weights, local_start=True)
+
+
+@pytest.mark.parametrize("kills, is_fast", [(1, True), pytest.param(5, False, marks=pytest.mark.slow)])
+def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one(data, tmp_path, kills, is_fast):
     steps = 150 * (kills + 1)
     settings = {"num_train_steps": steps, "save_checkpoints_steps": 7, "dynamic_masking": True}
+    settings |= fast_flags(data) if is_fast else {}
     support.command(
         "run_pretraining", **run_flags(data, tmp_path / "unbroken", **settings | {"save_checkpoints_steps": steps})
     )

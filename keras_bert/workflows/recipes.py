@@ -1,0 +1,43 @@
+"""The fast recipe for pre-training: other starting weights and other updates, for the same architecture."""
+
+import dataclasses
+import math
+
+from keras_bert.config import BertConfig
+from keras_bert.runs.loop import TrainingOptions
+from keras_bert.workflows.pretraining import PretrainingJob
+
+RECIPES = ("original", "fast")
+_TINY_RATE, _TINY_WIDTH = 5e-3, 128
+
+
+@dataclasses.dataclass(frozen=True)
+class FastRecipe:
+    """Each field is the flag of `run_pretraining` that has its name. `dataclasses.replace` takes a part out."""
+
+    learning_rate: float
+    num_warmup_steps: int
+    decay_proportion: float = 0.5
+    optimizer: str = "muon"
+    masked_lm_prob: float = 0.3
+    dropout: bool = False
+    local_start: bool = True
+    word_vector_start: bool = True
+    frequency_start: bool = True
+
+    @classmethod
+    def for_model(cls, config: BertConfig, num_train_steps: int) -> "FastRecipe":
+        """An orthogonal update changes a layer's output in proportion to √width, so the rate falls by as much."""
+        rate = _TINY_RATE * math.sqrt(_TINY_WIDTH / config.hidden_size)
+        return cls(float(f"{rate:.2g}"), num_train_steps // 20)
+
+    def without_start(self) -> "FastRecipe":
+        """For a model that already has weights."""
+        return dataclasses.replace(self, local_start=False, word_vector_start=False, frequency_start=False)
+
+    def apply(self, job: PretrainingJob, options: TrainingOptions) -> tuple[PretrainingJob, TrainingOptions]:
+        """The same job and options with this recipe's settings, for `pretrain`."""
+        settings = dataclasses.asdict(self)
+        masking = {**job.masking_changes, "masked_lm_prob": settings.pop("masked_lm_prob")}
+        of_options = {name: settings.pop(name) for name in list(settings) if hasattr(options, name)}
+        return dataclasses.replace(job, masking_changes=masking, **settings), dataclasses.replace(options, **of_options)
