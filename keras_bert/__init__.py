@@ -5,6 +5,7 @@ from keras_bert.corpus.dataset import pretraining_dataset
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.errors import InputError
 from keras_bert.models.classifier import BertClassifier
+from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.multiple_choice import BertMultipleChoice
 from keras_bert.models.pretrainer import BertPretrainer
@@ -24,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BertClassifier",
     "BertConfig",
+    "BertEmbedder",
     "BertEncoder",
     "BertMultipleChoice",
     "BertPreprocessor",

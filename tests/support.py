@@ -101,11 +101,11 @@ def command(name, **values):
     assert main([name, *flags(**values)]) == 0
 
 
-def launch(*arguments, env=None, **options):
+def launch(*arguments, env=None, python=sys.executable, **options):
     """Starts Python in another process."""
     environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **{**pipes, **options})
+    return subprocess.Popen([python, *map(str, arguments)], env=environment, **{**pipes, **options})
 
 
 def finish(process, status=0):

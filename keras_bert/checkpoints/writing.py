@@ -2,8 +2,8 @@
 
 import glob
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -14,6 +14,14 @@ from keras_bert.checkpoints.spellings import Dialect, write_architecture
 from keras_bert.errors import InputError
 from keras_bert.text import saving
 from keras_bert.text.vocabulary import Vocabulary
+
+
+class Contents(NamedTuple):
+    """What a model folder holds beside the vocabulary: its weights, its `config.json`, and any other files by name."""
+
+    slots: Sequence[Slot]
+    config: dict[str, Any]
+    other_files: Mapping[str, bytes] = {}
 
 
 def slot_values(slots: Sequence[Slot]) -> dict[str, np.ndarray]:
@@ -58,17 +66,20 @@ def stored_tensors(slots: Sequence[Slot], config: dict[str, Any]) -> dict[str, n
     return stored
 
 
-def write_folder(
-    folder: files.StrPath, slots: Sequence[Slot], config: dict[str, Any], vocabulary: Vocabulary | None
-) -> None:
+def write_folder(folder: files.StrPath, contents: Contents, vocabulary: Vocabulary | None) -> None:
     """The folder holds its old model or the new one, whenever this is cut short. Its other files stay."""
+    slots, config, other_files = contents
     family = Dialect(config).family
     config = config | {"architectures": [write_architecture(name, family) for name in config["architectures"]]}
     length = config["max_position_embeddings"] - family.position_offset
     texts = saving.to_files(vocabulary, length) if vocabulary else {}
-    with replacing.replace(folder, last=sources.WEIGHTS, outdated=sources.TOKENIZER_FILES if texts else ()) as new:
+    outdated = [sources.MODULES, *(sources.TOKENIZER_FILES if texts else ())]
+    with replacing.replace(folder, last=sources.WEIGHTS, outdated=outdated) as new:
         with files.atomic_open(os.path.join(new, sources.WEIGHTS), "wb") as weights:
             weights.write(safetensors.numpy.save(stored_tensors(slots, config), metadata={"format": "pt"}))
         files.write_json(os.path.join(new, sources.CONFIG), config)
         for name, text in texts.items():
             files.write_text(os.path.join(new, name), text)
+        for name, data in other_files.items():
+            with files.atomic_open(os.path.join(new, name), "wb") as file:
+                file.write(data)

@@ -10,7 +10,11 @@ from keras_bert.serving.export import DEFAULT_TEXT_TOKENS, export_saved_model, n
 
 logger = logging.getLogger(__name__)
 
-_SETTING_FLAGS = {"text_pairs": "text_pairs", "null_score_diff_threshold": "null_threshold"}
+_SETTING_FLAGS = {
+    "text_pairs": "text_pairs",
+    "null_score_diff_threshold": "null_threshold",
+    "encoder_vectors": "serve_encoder_vectors",
+}
 
 
 def define(f: flags.Flags) -> None:
@@ -21,14 +25,21 @@ def define(f: flags.Flags) -> None:
     f.whole("max_text_tokens", "How far into a text a tagger or a question answerer reads.", DEFAULT_TEXT_TOKENS)
     f.switch("text_pairs", "Whether a classifier's serving_default takes pairs, if the model does not say.", None)
     f.real("null_score_diff_threshold", 'Let a question answerer give "no answer" when it wins by this much.', low=None)
+    f.switch(
+        "encoder_vectors",
+        "An embedder also gives a bare encoder's outputs. By default it does, unless this package saved it.",
+        None,
+    )
 
 
 def run(f: flags.Flags) -> None:
     if pathlib.PurePath(f.export_dir).name.isdecimal():
         logger.warning("--export_dir is the base folder, so the version will be made inside %s.", f.export_dir)
     spec = f.fill(ModelSpec)
-    cls = model_class(spec.source())
-    settings = {}
+    source = spec.source()
+    cls, settings = model_class(source), {}
+    if f.encoder_vectors is None:  # Clients of such a model's earlier exports read those outputs.
+        f.values.set_default("encoder_vectors", "keras_bert" not in source.hub_config())
     for flag, name in _SETTING_FLAGS.items():
         if name in cls.setting_names():
             settings[name] = getattr(f, flag)

@@ -23,6 +23,7 @@ COMMANDS = (
     "run_squad",
     "run_tagger",
     "run_multiple_choice",
+    "run_embedder",
     "extract_features",
     "convert_checkpoint",
     "distill",

@@ -11,6 +11,7 @@ import tensorflow as tf
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
+from keras_bert.layers.layout import MASKED
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import ids
 from keras_bert.models.feeding.columns import Data
@@ -18,7 +19,7 @@ from keras_bert.models.feeding.encoding import Texts
 from keras_bert.models.feeding.feeder import Feeder
 from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.pretrained import Claim, Settings
-from keras_bert.models.signatures import ExportOptions, Signature
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
 from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.text import windows
@@ -136,6 +137,25 @@ class BertClassifier(LabelledTask):
             return [labels_at(row, np.flatnonzero(each > 0)) for row, each in enumerate(logits)]
         return [labels_at(row, each.argmax(keepdims=True))[0] for row, each in enumerate(logits)]
 
+    def rank(self, query: str, passages: Sequence[str], top_k: int | None = None) -> list[tuple[int, float]]:
+        """Reads the query with each passage, and gives (index, score) with the best first. It needs one output."""
+        if not self.is_regression:
+            raise InputError(f"Ranking needs a model with one output, but this one has {self.num_labels} labels.")
+        if not isinstance(query, str) or isinstance(passages, str):
+            raise InputError("Give one query and a list of passages.")
+        if top_k is not None and top_k < 1:
+            raise InputError(f"top_k must be at least 1, but is {top_k}.")
+        scores = self._results(([query] * len(passages), passages), None)["score"]
+        return [(int(index), float(scores[index])) for index in np.argsort(-scores, kind="stable")[:top_k]]
+
+    def _serve_ranking(self, queries: tf.Tensor, passages: tf.Tensor) -> Outputs:
+        """[batch] and [batch, passages]. An empty passage is padding, and comes last."""
+        queries = self.require_tokenizer().shorten(queries, self.max_seq_length)
+        given = tf.where(passages != "")
+        scores = self.serve_texts((tf.gather(queries, given[:, 0]), tf.gather_nd(passages, given)))["score"]
+        scores = tf.tensor_scatter_nd_update(tf.fill(tf.shape(passages), MASKED), given, scores)
+        return {"scores": scores, "order": tf.math.top_k(scores, tf.shape(scores)[1]).indices}
+
     def _results(self, texts: Any, batch_size: int | None) -> dict[str, np.ndarray]:
         if Feeder.is_in_memory(texts) and not ids.has_ids(texts):
             return self.results_of(Feeder(self, labelled=False).rows(Data(texts)).x, batch_size)
@@ -170,6 +190,9 @@ class BertClassifier(LabelledTask):
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         signatures = super().serving_signatures(options)
+        if self.is_regression:
+            specs = [tf.TensorSpec([None], tf.string, "query"), tf.TensorSpec([None, None], tf.string, "passages")]
+            signatures["rank"] = Signature(self._serve_ranking, specs)
         return signatures | ({"serving_default": signatures["text_pair"]} if self.text_pairs else {})
 
     def hub_config(self) -> dict[str, Any]:

@@ -1,9 +1,14 @@
 """Finding which kind of model a source holds."""
 
+import logging
+
 from keras_bert import files, sources
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.errors import InputError
+from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.pretrained import Claim, Pretrained, surest_class
+
+logger = logging.getLogger(__name__)
 
 
 def model_class(source: files.StrPath | sources.Source) -> type[Pretrained]:
@@ -19,4 +24,13 @@ def model_class(source: files.StrPath | sources.Source) -> type[Pretrained]:
             f"{found.name} holds a {', '.join(stored.architectures)}, a task that this package does not define. "
             "Open it in Python with that class's from_pretrained."
         )
-    return cls
+    return BertEmbedder if is_bare and _has_modules(found) else cls
+
+
+def _has_modules(source: sources.Source) -> bool:
+    """An embedder's weights are a bare encoder's. Only a further file tells them apart."""
+    try:
+        return source.find(sources.MODULES) is not None
+    except sources.UnreachableHubError:
+        logger.warning("The Hub does not say whether %s is a sentence embedder. It is read as an encoder.", source.name)
+        return False

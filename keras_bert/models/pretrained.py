@@ -113,7 +113,7 @@ class Pretrained(PrebuiltModel):
         source = sources.resolve(source, revision)
         fields = [field.name for field in dataclasses.fields(BertConfig) if field.name in kwargs]
         config = (config or source.config()).replace(**{name: kwargs.pop(name) for name in fields})
-        stored = StoredModel.open(source)
+        stored = cls.open_stored(source)
         stored.check_size(config)
         if tokenizer is None and (vocabulary := Vocabulary.from_source(source, do_lower_case, strip_accents)):
             tokenizer = BertTokenizer(vocabulary)
@@ -135,6 +135,10 @@ class Pretrained(PrebuiltModel):
         return model
 
     @classmethod
+    def open_stored(cls, source: sources.Source) -> StoredModel:
+        return StoredModel.open(source)
+
+    @classmethod
     def is_stored_in(cls, stored: StoredModel) -> bool:
         return surest_class(stored).ARCHITECTURE == cls.ARCHITECTURE
 
@@ -143,7 +147,10 @@ class Pretrained(PrebuiltModel):
         vocabulary = self.tokenizer.vocabulary if self.tokenizer else None
         if not overwrite:
             writing.refuse_existing_model(folder, "Choose another folder, or pass overwrite=True.", vocabulary)
-        writing.write_folder(folder, self.every_slot(), self.hub_config(), vocabulary)
+        writing.write_folder(folder, self.stored_contents(), vocabulary)
+
+    def stored_contents(self) -> writing.Contents:
+        return writing.Contents(self.every_slot(), self.hub_config())
 
     def every_slot(self) -> list[Slot]:
         """`slots`, or an error if they leave a weight out."""

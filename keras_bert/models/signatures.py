@@ -80,13 +80,16 @@ def token_embeddings(tokenizer: BertTokenizer, options: ExportOptions) -> Signat
     return Signature.on_texts(embed, "text")
 
 
+def encoder_vectors(encoded: Outputs, mask: tf.Tensor) -> Outputs:
+    mean = mean_over_tokens(encoded["sequence_output"], mask)
+    return {"pooled_output": encoded["pooled_output"], "mean_output": mean}
+
+
 def vector_signatures(tokenizer: BertTokenizer, max_positions: int, options: ExportOptions) -> dict[str, Signature]:
     """For an encoder with no task: a vector for each text or pair."""
 
     def from_ids(inputs: Inputs) -> Outputs:
-        encoded = options.encode(inputs)
-        mean = mean_over_tokens(encoded["sequence_output"], inputs["input_mask"])
-        return {"pooled_output": encoded["pooled_output"], "mean_output": mean}
+        return encoder_vectors(options.encode(inputs), inputs["input_mask"])
 
     def from_texts(texts: tuple[tf.Tensor, ...]) -> Outputs:
         return from_ids(pack_texts(tokenizer, texts, options.max_seq_length, pad_to_longest=True))

@@ -81,6 +81,7 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
     """
 
     DEFAULT_LENGTH: ClassVar[int] = 128
+    NEEDS_TRAINING: ClassVar[bool] = True  # Whether it is of no use on an encoder that was not trained for it.
     PREDICTION_SETTINGS: ClassVar[tuple[str, ...]] = ()  # Those that training does not depend on.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -38,9 +38,9 @@ class Columns:
         return Header([*names, *_ALL_TEXT_NAMES, *LABEL_NAMES], by_number, self.header)
 
     def find_texts(self, table: Table) -> list[str]:
-        second = [_named(table, self.text_b_column, "text_b_column")] if self.text_b_column else []
+        second = [named_column(table, self.text_b_column, "text_b_column")] if self.text_b_column else []
         if self.text_column:
-            return [_named(table, self.text_column, "text_column"), *second]
+            return [named_column(table, self.text_column, "text_column"), *second]
         for pair in PAIR_NAMES:
             found = [table.find(name) or "" for name in pair] if table.find(pair[1]) else [""]
             if all(found) and second in ([], found[1:]):
@@ -58,12 +58,12 @@ class Columns:
             logger.warning(
                 "%s: %r is taken as the header. If it is a text, pass --text_column=0.", table.path, *candidates
             )
-        return [_named(table, candidates[0], "text_column"), *second]
+        return [named_column(table, candidates[0], "text_column"), *second]
 
     def find_labels(self, table: Table, text_names: list[str]) -> list[str]:
         if self.label_column:
             names = [self.label_column] if table.find(self.label_column) else files.split_list(self.label_column)
-            return [_named(table, name, "label_column") for name in names]
+            return [named_column(table, name, "label_column") for name in names]
         known = (name for name in map(table.find, LABEL_NAMES) if name and name not in text_names)
         if first := next(known, None):
             if plain(first) not in ("label", "labels") and (rivals := ", ".join(known)):
@@ -91,7 +91,7 @@ def _text(cell: Cell, path: str, line: int) -> str:
     return "" if is_blank(cell) else str(cell)
 
 
-def _named(table: Table, name: str, flag: str) -> str:
+def named_column(table: Table, name: str, flag: str) -> str:
     if found := table.find(name):
         return found
     if name.isdecimal() and int(name) < len(table.columns):

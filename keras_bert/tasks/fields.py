@@ -1,5 +1,7 @@
 """The names that tables and data sets usually give to texts and labels, likeliest first."""
 
+import re
+
 PAIR_NAMES = (
     ("text_a", "text_b"),
     ("text", "text_b"),
@@ -25,3 +27,16 @@ LABEL_NAMES = (
     "score",
     "rating",
 )
+
+# For an embedder.
+SEARCH_PAIR_NAMES = (
+    ("anchor", "positive"),
+    *(("query", name) for name in ("positive", "pos", "passage", "document", "answer")),
+    *(("question", name) for name in ("answer", "passage", "context")),
+    *PAIR_NAMES,
+)
+SCORE_NAMES = ("score", "label", "similarity", "similarity_score", "relatedness_score", "gold_label", "is_duplicate")
+
+
+def names_a_negative(name: str) -> bool:
+    return bool(re.fullmatch(r"(hard_?)?neg(ative)?s?_?\d*", name))

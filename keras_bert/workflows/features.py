@@ -15,15 +15,18 @@ import tensorflow as tf
 
 from keras_bert import files
 from keras_bert.errors import InputError
+from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.encoder import BertEncoder
-from keras_bert.models.pooling import mean_over_tokens
+from keras_bert.models.pooling import max_over_tokens, mean_over_tokens
 from keras_bert.progress import Progress
+from keras_bert.tasks.tables.table import in_parts
 from keras_bert.text.packing import Inputs, id_specs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.strings import to_strings
-from keras_bert.workflows.fine_tuning import log_truncation
+from keras_bert.workflows.fine_tuning import count_truncated, log_truncation
 
 POOLINGS = ("none", "cls", "mean", "max")
+_LINES_AT_ONCE = 4096
 Row = tuple[np.ndarray, np.ndarray]  # Token ids, and vectors of [tokens, layers, hidden]. Pooling leaves one token.
 
 
@@ -74,6 +77,37 @@ def extract_features(
                 file.write(_json_line(index, names, layers, vectors))
 
 
+def extract_embeddings(
+    embedder: BertEmbedder,
+    input_file: str,
+    output_file: str,
+    prompt_name: str | None = None,
+    dimensions: int | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Writes each line's vector, by the model's own pooling, to a .npy file of [lines, dimensions]."""
+    files.refuse_existing(output_file, overwrite)
+    if not output_file.endswith(".npy"):
+        raise InputError(f"--pooling=model writes a .npy file, but --output_file is {output_file}.")
+    shape = embedder.embed([], prompt_name, dimensions=dimensions).shape[1:]
+
+    def rows() -> Iterator[Row]:
+        progress, truncated = _progress(input_file), 0
+        for lines in in_parts(map(str.strip, files.read_lines(input_file)), _LINES_AT_ONCE):
+            with progress.alone():
+                yield np.zeros(0), embedder.embed(lines, prompt_name, dimensions=dimensions)
+            truncated += count_truncated(embedder, (to_strings(lines),))
+            progress.advance(len(lines))
+        log_truncation(input_file, truncated, progress.done, embedder.max_seq_length)
+
+    with files.atomic_open(output_file, "wb") as file:
+        _write_arrays(file, rows(), [], shape, "model", archive=False)
+
+
+def _progress(path: str) -> Progress:
+    return Progress("Extracting", None if files.is_pipe(path) else sum(1 for _ in files.read_lines(path)), "lines")
+
+
 def _rows(
     encoder: BertEncoder, path: str, layers: Sequence[int], pooling: str, length: int, size: int
 ) -> Iterator[Row]:
@@ -88,13 +122,11 @@ def _rows(
             "none": lambda state: state,
             "cls": lambda state: state[:, :1],
             "mean": lambda state: mean_over_tokens(state, mask)[:, None],
-            "max": lambda state: tf.reduce_max(tf.where(mask[..., None] > 0, state, -np.inf), 1, keepdims=True),
+            "max": lambda state: max_over_tokens(state, mask)[:, None],
         }[pooling]
         return inputs, tf.stack([pool(state) for state in states], 2), is_truncated(tokenizer, texts, length)
 
-    total = None if files.is_pipe(path) else sum(1 for _ in files.read_lines(path))
-    progress = Progress("Extracting", total, "lines")
-    lines, truncated = files.read_lines(path), 0
+    progress, lines, truncated = _progress(path), files.read_lines(path), 0
     while batch := [line.strip().rpartition(" ||| ") for line in itertools.islice(lines, size)]:
         firsts, seconds = zip(
             *((first, second) if mark else (second, "") for first, mark, second in batch), strict=True
@@ -119,7 +151,7 @@ def _json_line(index: int, tokens: list[str], layers: Sequence[int], vectors: np
 
 
 def _write_arrays(
-    file: IO[bytes], rows: Iterator[Row], layers: Sequence[int], shape: tuple[int, int], pooling: str, archive: bool
+    file: IO[bytes], rows: Iterator[Row], layers: Sequence[int], shape: tuple[int, ...], pooling: str, archive: bool
 ) -> None:
     """The vectors wait in a scratch file, since an array's header needs their count and they may not fit in memory."""
     all_ids, count = [np.zeros(0, np.int32)], 0

@@ -208,7 +208,9 @@ class FineTuning:
 
     def load(self, cls: type[M], training: bool, **settings: Any) -> M:
         spec = self.workspace.starting_point(self.spec, training)
-        if not training and not (spec.init_checkpoint and model_class(spec.source()) is cls):
+        if not training and not (
+            spec.init_checkpoint and (not cls.NEEDS_TRAINING or model_class(spec.source()) is cls)
+        ):
             raise InputError(
                 f"Neither --output_dir nor --init_checkpoint has a trained {cls.__name__}. Pass --do_train."
             )
@@ -318,10 +320,14 @@ def logits(model: BertTask, x: object, batch_size: int) -> np.ndarray:
     return np.asarray(model.logits_of(text_columns(model, x), batch_size))
 
 
+def count_truncated(model: BertTask, texts: Texts) -> int:
+    return sum(int(np.sum(model.traced(model.is_truncated, part))) for part in columns.in_parts(texts))
+
+
 def report_truncation(model: BertTask, name: str, parts: Iterable[object]) -> None:
     count = total = 0
     for texts in (text_columns(model, x) for x in parts):
-        count += sum(int(np.sum(model.traced(model.is_truncated, part))) for part in columns.in_parts(texts))
+        count += count_truncated(model, texts)
         total += columns.count_examples(texts)
     log_truncation(name, count, total, model.max_seq_length)
 

@@ -133,14 +133,16 @@ class Ranker(kb.BertClassifier):
         return kb.Objective(loss=against_the_batch, whole_batch=True)
 
 
-def rank(strategy=None, dropout=False, **settings):
-    """Three updates, the last on a batch of five."""
+def rank(strategy=None, **settings):
+    """Three updates of an embedder on triplets with duplicates, the last on a batch of five."""
     keras.utils.set_random_seed(0)
     with (strategy or tf.distribute.get_strategy()).scope():
-        model = Ranker(support.config(num_hidden_layers=1, **({} if dropout else support.NO_DROPOUT)), 1)
-        model.compile(keras.optimizers.SGD(0.1), **settings)
-    ids, labels = support.id_batch(np.resize([5, 9, 12], 21)), np.arange(21) % 4
-    history = model.fit(ids, labels, batch_size=8, shuffle=False, sample_weight=1 + labels, verbose=0).history
+        config = support.config(num_hidden_layers=1, **support.NO_DROPOUT)
+        model = kb.BertEmbedder(config, matryoshka_dims=[8], tokenizer=support.tokenizer(), max_seq_length=12)
+        model.compile(keras.optimizers.SGD(0.01), **settings)
+    texts, _ = support.reviews(42)
+    triplets = texts[:21], texts[21:28] * 3, [text if index % 3 else "" for index, text in enumerate(texts[:20:-1])]
+    history = model.fit(triplets, batch_size=8, shuffle=False, verbose=0).history
     return support.weights_of(model) | {"loss": history["loss"][0]}
 
 

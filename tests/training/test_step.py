@@ -111,12 +111,12 @@ def test_text_with_sample_weights_on_two_replicas(distributed, on_text):
     assert on_text["traces_per_replica"] == 1
 
 
-def test_a_whole_batch_loss_on_two_replicas(distributed, ranked):
+def test_the_contrastive_update_on_two_replicas(distributed, ranked):
     support.assert_same(distributed("whole_batch"), ranked, TOLERANCE)
 
 
 @pytest.mark.parametrize("settings", [{"gradient_accumulation_steps": 4}, {"jit_compile": True}], ids=str)
-def test_a_whole_batch_loss_on_one_device(ranked, settings):
+def test_the_contrastive_update_on_one_device(ranked, settings):
     support.assert_same(scenarios.rank(**settings), ranked, TOLERANCE)
 
 

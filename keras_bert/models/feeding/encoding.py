@@ -53,6 +53,10 @@ class EncodingModel(TrainableModel):
         labels = {name: record[name] for name in outputs if name in record}
         return Data(records.find_texts(record, outputs), labels or None)
 
+    def regroup(self, data: Data) -> Data:
+        """For a task whose examples Keras would divide wrongly into inputs, labels and weights."""
+        return data
+
     def is_batched(self, element: Any) -> bool:
         """Whether a dataset with this `element_spec` holds batches rather than single examples."""
         x = element[0] if isinstance(element, tuple) else element

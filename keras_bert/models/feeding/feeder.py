@@ -58,7 +58,7 @@ class Feeder:
 
     def named_parts(self, data: Data) -> Data:
         """With the text and the labels taken out of any table or dict that holds them."""
-        x, y, weights = columns.as_columns(data.x), data.y, data.weights
+        x, y, weights = self.model.regroup(data._replace(x=columns.as_columns(data.x)))
         if columns.is_frame(y) and isinstance(self.model.current_objectives(), dict):
             y = columns.as_columns(y)
         if ids.has_ids(x):

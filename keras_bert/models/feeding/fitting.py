@@ -15,6 +15,7 @@ from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.feeder import DEFAULT_BATCH_SIZE, Feeder
 from keras_bert.models.feeding.predicting import PredictingModel
 from keras_bert.training import keras_internals
+from keras_bert.training.objectives import by_output
 from keras_bert.training.optimizer import follows_fit, prepare_schedule
 from keras_bert.training.runner import StepRunner
 from keras_bert.training.strategy import has_several_processes
@@ -154,7 +155,8 @@ def _hold_out(feeder: Feeder, data: Data, share: float) -> tuple[Data, Data]:
     if not feeder.is_in_memory(data.x) or not 0 < share < 1:
         raise InputError("validation_split must be between 0 and 1, and needs examples in memory, not a dataset.")
     data = feeder.named_parts(data)
-    if data.y is None and not isinstance(data.x, dict):
+    objectives = by_output(feeder.model.current_objectives()).values()
+    if data.y is None and not isinstance(data.x, dict) and not all(each.whole_batch for each in objectives):
         raise InputError("Training and evaluation need labels.")
     feeder.model.adapt_to(data.x, data.y)  # A label may occur only in the part that is held out.
     return columns.split_off_end(data, share)

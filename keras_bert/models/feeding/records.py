@@ -31,7 +31,7 @@ def find_texts(record: Record, label_fields: Collection[str]) -> Any:
         if first in record and second in record:
             return record[first], record[second]
     others = {*label_fields, *LABEL_NAMES, *_NEVER_TEXT}
-    found = [name for name, column in record.items() if name not in others and _is_text(column)]
+    found = [name for name, column in record.items() if name not in others and is_text(column)]
     usual = [name for name in found if name in ("text", "sentence")]
     if len(usual or found) != 1:
         raise InputError(
@@ -41,7 +41,7 @@ def find_texts(record: Record, label_fields: Collection[str]) -> Any:
     return record[(usual or found)[0]]
 
 
-def _is_text(column: Any) -> bool:
+def is_text(column: Any) -> bool:
     if tf.is_tensor(column):
         return bool(column.dtype == tf.string)
     cells = np.asarray(column, object).flat[:100]

@@ -1,0 +1,338 @@
+"""Sentence embeddings: one vector for each text, for search and for similarity."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_bert import sources
+from keras_bert.checkpoints import sentence_modules, writing
+from keras_bert.checkpoints.reading import StoredModel
+from keras_bert.checkpoints.sentence_modules import DenseSpec
+from keras_bert.checkpoints.slots import POSITIONS, Parts, Role, slots_of
+from keras_bert.config import BertConfig
+from keras_bert.errors import InputError
+from keras_bert.layers.layout import shape_of
+from keras_bert.layers.projection import Projection
+from keras_bert.models.encoder import BertEncoder
+from keras_bert.models.feeding import records, text_groups
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.feeding.encoding import Texts
+from keras_bert.models.feeding.predicting import join
+from keras_bert.models.pooling import POOLINGS
+from keras_bert.models.pretrained import Settings
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature, encoder_vectors, vector_signatures
+from keras_bert.models.task import BertTask, TaskOptions
+from keras_bert.tasks.retrieval import SIMILARITIES
+from keras_bert.text.packing import INPUT_NAMES, Inputs
+from keras_bert.text.preprocessor import is_truncated, pack_texts
+from keras_bert.training import contrastive
+from keras_bert.training.batches import Batch
+from keras_bert.training.objectives import ONLY, Objective, Targets
+
+logger = logging.getLogger(__name__)
+
+_POOLED_FROM = "pooled_from"  # An input: the first position that pooling counts.
+_OWN_SETTINGS = ("matryoshka_dims", "scale")  # The files of sentence-transformers hold the others.
+_PASSAGE_PROMPTS = ("document", "passage", "corpus")
+_OTHER_SIGNATURES = ("serving_default", "token_ids", "token_embeddings", "text_pair")
+
+
+@keras.saving.register_keras_serializable(package="keras_bert")
+class BertEmbedder(BertTask):
+    """Pools the encoder's output into a vector. It opens and saves the folders of sentence-transformers.
+
+    The data decides the loss. `fit((queries, passages))` uses the rest of the batch as negatives, and takes hard
+    negatives as a third column. `fit((first_texts, second_texts), scores)` uses CoSENT.
+
+    >>> model = BertEmbedder(config, tokenizer=tokenizer, normalize=True)
+    >>> model.compile()
+    >>> history = model.fit((["who sat", "who flew"], ["the cat sat", "a bird flew"]), verbose=0)
+    >>> model.embed(["a cat", "a dog", "a fish"], dimensions=8).shape
+    (3, 8)
+
+    Args:
+        config: A `BertConfig` or a `BertEncoder`.
+        pooling: "mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean" or "lasttoken". Several are joined.
+        normalize: Give vectors of length 1.
+        prompts: Texts to put before a text, by name. Training puts "query" before queries, and "document" or
+            "passage" before passages.
+        default_prompt_name: The prompt for when none is named.
+        include_prompt: Whether pooling counts the prompt's tokens.
+        dense: Layers after the pooling, each as {"units": 256, "activation": "tanh"}.
+        lower_case: Lower-case the text even if the tokenizer does not.
+        truncate_dim: Keep only the first numbers of each finished vector, without normalising it again.
+        similarity: How vectors are compared in evaluation: "cosine", "dot", "euclidean" or "manhattan".
+        matryoshka_dims: Shorter lengths at which the loss is also taken, so that vectors can be cut to them.
+        scale: What the losses multiply cosines by.
+        serve_encoder_vectors: An export also has the outputs and signatures of a bare encoder's.
+    """
+
+    ARCHITECTURE = "BertEmbedder"
+    DEFAULT_LENGTH = 512
+    LEARNING_RATE = 2e-5
+    TAKES_PAIRS = False
+    NEEDS_TRAINING = False
+    PREDICTION_SETTINGS = ("truncate_dim", "serve_encoder_vectors")
+
+    def __init__(
+        self,
+        config: BertConfig | BertEncoder,
+        pooling: str | Sequence[str] = "mean",
+        normalize: bool = False,
+        prompts: Mapping[str, str] | None = None,
+        default_prompt_name: str | None = None,
+        include_prompt: bool = True,
+        dense: Sequence[DenseSpec] = (),
+        lower_case: bool = False,
+        truncate_dim: int | None = None,
+        similarity: str = "cosine",
+        matryoshka_dims: Sequence[int] = (),
+        scale: float = 20.0,
+        serve_encoder_vectors: bool = False,
+        **kwargs: Unpack[TaskOptions],
+    ) -> None:
+        super().__init__(config, **kwargs)
+        self.pooling = (pooling,) if isinstance(pooling, str) else tuple(pooling)
+        self.normalize, self.include_prompt, self.lower_case = normalize, include_prompt, lower_case
+        self.prompts, self.default_prompt_name = dict(prompts or {}), default_prompt_name
+        self.dense = [{"activation": "tanh", "use_bias": True, "residual": False, **spec} for spec in dense]
+        self.truncate_dim, self.similarity = truncate_dim, similarity
+        self.matryoshka_dims, self.scale = tuple(matryoshka_dims), scale
+        self.serve_encoder_vectors = serve_encoder_vectors
+        widths = [self.config.hidden_size * len(self.pooling), *(spec["units"] for spec in dense)]
+        self.width = widths[-1]
+        self._check_settings()
+        self.projections = [
+            Projection(widths[index], **spec, name=f"dense_{index}")  # type: ignore[arg-type]
+            for index, spec in enumerate(self.dense)
+        ]
+
+    def _check_settings(self) -> None:
+        _check_among("pooling", self.pooling or [None], POOLINGS)
+        _check_among("similarity", [self.similarity], SIMILARITIES)
+        _check_among("activation", [spec["activation"] for spec in self.dense], sentence_modules.ACTIVATIONS)
+        self._prompt(self.default_prompt_name)
+        for size in self.matryoshka_dims:
+            _check_size("matryoshka_dims", size, self.width)
+        if self.truncate_dim is not None:
+            _check_size("truncate_dim", self.truncate_dim, self.width)
+        if not self.scale > 0:
+            raise InputError(f"scale must be above 0, but is {self.scale}.")
+
+    @property
+    def dimensions(self) -> int:
+        """Of the vectors that `embed` and an export give."""
+        return self.truncate_dim or self.width
+
+    def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        """[batch, length] to [batch, width], or [batch, texts, length] to [batch, texts, width]."""
+        *leading, length = shape_of(inputs["input_word_ids"])
+        rows = {name: tf.reshape(inputs[name], [-1, length]) for name in INPUT_NAMES if name in inputs}
+        if _POOLED_FROM in inputs:
+            rows[_POOLED_FROM] = tf.reshape(inputs[_POOLED_FROM], [-1])
+        vectors = self._pool(self.encoder(rows, training=training)["sequence_output"], rows)
+        return tf.reshape(vectors, [*leading, self.width])
+
+    def _pool(self, states: tf.Tensor, inputs: Inputs) -> tf.Tensor:
+        mask = tf.cast(inputs.get("input_mask", tf.ones_like(inputs["input_word_ids"])), tf.int32)
+        if _POOLED_FROM in inputs:
+            mask *= tf.cast(tf.range(tf.shape(mask)[1]) >= inputs[_POOLED_FROM][:, None], tf.int32)
+        vectors = tf.concat([POOLINGS[mode](states, mask) for mode in self.pooling], 1)
+        for projection in self.projections:
+            vectors = projection(vectors)
+        return tf.math.l2_normalize(vectors, 1) if self.normalize else vectors
+
+    def heads(self) -> Parts:
+        return {
+            f"{sentence_modules.dense_folder(index)}.{name}": layer
+            for index, projection in enumerate(self.projections)
+            for name, layer in projection.parts().items()
+        }
+
+    def objectives(self) -> Objective:
+        sizes, scale = sorted({*self.matryoshka_dims, self.width}), self.scale
+
+        def embedding_loss(labels: tf.Tensor, vectors: tf.Tensor) -> tf.Tensor:
+            """The labels are scores, or else the keys of each example's texts."""
+            loss = contrastive.cosent if labels.shape.rank == 1 else contrastive.in_batch_negatives
+            return sum(loss(labels, vectors[..., :size], scale) for size in sizes)
+
+        return Objective(loss=embedding_loss, whole_batch=True)
+
+    def finish(self, logits: tf.Tensor) -> Outputs:
+        return {"embedding": logits[..., : self.dimensions]}
+
+    # Text and prompts.
+
+    def _prompt(self, name: str | None) -> str:
+        name = self.default_prompt_name if name is None else name
+        if name is not None and name not in self.prompts:
+            raise InputError(f"There is no prompt {name!r}. This model has: {', '.join(self.prompts) or 'none'}.")
+        return "" if name is None else self.prompts[name]
+
+    def search_prompts(self) -> tuple[str, str]:
+        """The prompts for a query and for a passage."""
+        passage = [name for name in _PASSAGE_PROMPTS if name in self.prompts]
+        passage.sort(key=lambda name: not self.prompts[name])  # sentence-transformers adds an empty "document".
+        return self._prompt("query" if "query" in self.prompts else None), self._prompt(next(iter(passage), None))
+
+    def read(self, texts: Texts, prompt: str | None = None) -> Inputs:
+        """From one vector of strings, with this prompt or the default one."""
+        [text] = texts
+        return self._read_after(tf.fill(tf.shape(text), self._prompt(None) if prompt is None else prompt), text)
+
+    def _read_after(self, prompts: tf.Tensor, texts: tf.Tensor) -> Inputs:
+        tokenizer = self.require_tokenizer()
+        inputs = pack_texts(tokenizer, (self._cased(prompts + texts),), self.max_seq_length, not self.static_shapes)
+        if not self.include_prompt:
+            lengths = tf.cast(tokenizer.call(self._cased(prompts)).row_lengths(), tf.int32)
+            inputs[_POOLED_FROM] = tf.where(prompts == "", 0, 1 + lengths)  # [CLS] counts as the prompt's.
+        return inputs
+
+    def _cased(self, texts: tf.Tensor) -> tf.Tensor:
+        return tf.strings.lower(texts, "utf-8") if self.lower_case else texts
+
+    def is_truncated(self, texts: Texts) -> tf.Tensor:
+        return tf.reduce_any(
+            [is_truncated(self.require_tokenizer(), (each,), self.max_seq_length) for each in texts], 0
+        )
+
+    def embed(
+        self,
+        texts: str | Sequence[str],
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        dimensions: int | None = None,
+        batch_size: int | None = None,
+    ) -> np.ndarray:
+        """float32 [texts, dimensions], or one vector for one string.
+
+        Args:
+            texts: A list, an array or a column.
+            prompt_name: One of `prompts`, to put before each text.
+            prompt: Any other text to put there.
+            dimensions: Keep only the first numbers. A model that normalises does so again afterwards.
+            batch_size: By default, texts are batched by their token count.
+        """
+        if prompt is not None and prompt_name is not None:
+            raise InputError("Give either prompt_name or prompt.")
+        if dimensions is not None:
+            _check_size("dimensions", dimensions, self.dimensions)
+        strings = text_groups.one_column(texts)
+        read = functools.partial(self.read, prompt=self._prompt(prompt_name) if prompt is None else prompt)
+        parts = [self.in_batches(self.traced(read, part), batch_size) for part in self.in_parts((strings,))]
+        vectors: np.ndarray = np.ascontiguousarray(join(parts)[:, : dimensions or self.dimensions])
+        if dimensions and self.normalize:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors[0] if isinstance(texts, str) else vectors
+
+    def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
+        def from_ids(inputs: Inputs) -> Outputs:
+            encoded = options.encode({name: inputs[name] for name in INPUT_NAMES})
+            others = encoder_vectors(encoded, inputs["input_mask"]) if self.serve_encoder_vectors else {}
+            return self.finish(self._pool(encoded["sequence_output"], inputs)) | others
+
+        @functools.cache
+        def with_prompt(prompt: str) -> Signature:
+            return Signature.on_texts(lambda texts: from_ids(self.read(texts, prompt)), "text")
+
+        if taken := [name for name in self.prompts if name in _OTHER_SIGNATURES]:
+            raise InputError(f"The prompt {taken[0]!r} has the name of another signature. Rename it.")
+        positions = self.config.max_position_embeddings
+        return {
+            **(vector_signatures(self.require_tokenizer(), positions, options) if self.serve_encoder_vectors else {}),
+            "serving_default": with_prompt(self._prompt(None)),
+            "token_ids": Signature.on_ids(from_ids, positions),
+            **{name: with_prompt(prompt) for name, prompt in self.prompts.items()},
+        }
+
+    # Feeding.
+
+    def pick_fields(self, record: records.Record) -> Data:
+        return text_groups.from_fields(record)
+
+    def regroup(self, data: Data) -> Data:
+        return text_groups.regrouped(data)
+
+    def adapt_to(self, x: Any, y: Any) -> None:
+        if self.similarity != "cosine" and not self.normalize:
+            logger.warning("Training compares vectors by cosine, but this model's similarity is %s.", self.similarity)
+
+    def text_rows(self, data: Data) -> Data:
+        return text_groups.rows_of(data)
+
+    def label_rows(self, labels: Any) -> tf.Tensor:
+        return text_groups.to_scores(labels)
+
+    def encode_batch(self, data: Data) -> Data:
+        """All the texts of a batch are tokenized together. An empty negative is no text at all."""
+        texts = text_groups.to_columns(data.x)
+        if len(texts) == 1:
+            return data._replace(x=self.read(texts))
+        first, others = self.search_prompts() if data.y is None else [self._prompt(None)] * 2
+        grid = tf.stack(texts, 1)  # [batch, texts]
+        prompts = tf.broadcast_to([first, *[others] * (len(texts) - 1)], tf.shape(grid))
+        rows = self._read_after(tf.reshape(prompts, [-1]), tf.reshape(grid, [-1]))
+        inputs = {name: tf.reshape(each, [*shape_of(grid), *shape_of(each)[1:]]) for name, each in rows.items()}
+        is_given = (grid != "") | (tf.range(len(texts)) < 2)
+        inputs["input_mask"] *= tf.cast(is_given, tf.int32)[..., None]
+        return data._replace(x=inputs)
+
+    def unpack(self, data: Batch) -> tuple[Inputs, dict[str, Targets]]:
+        given = Data(*data) if isinstance(data, tuple) else Data(data)
+        inputs, targets = super().unpack(data)
+        shape = inputs["input_word_ids"].shape
+        text_groups.check_example(1 if shape.rank == 2 else shape[1] or 2, given.y, given.weights)
+        if given.y is None:
+            labels = contrastive.text_keys(inputs, self.config.max_position_embeddings)
+        else:
+            labels = tf.reshape(tf.cast(given.y, tf.float32), [-1])
+        return inputs, {ONLY: targets[ONLY]._replace(labels=labels)}
+
+    # Storing.
+
+    def hub_config(self) -> dict[str, Any]:
+        config = super().hub_config()
+        own = {name: config["keras_bert"][name] for name in ("format_version", *_OWN_SETTINGS)}
+        return config | {"architectures": [BertEncoder.ARCHITECTURE], "keras_bert": own}
+
+    def stored_contents(self) -> writing.Contents:
+        self.every_slot()
+        dense = writing.slot_values(slots_of(self.heads(), Role.HEAD))
+        modules = sentence_modules.to_files(self.settings(), self.config.hidden_size, dense)
+        return writing.Contents(self.encoder.slots(), self.hub_config(), modules)
+
+    @classmethod
+    def open_stored(cls, source: sources.Source) -> StoredModel:
+        """With the modules' settings as its own. Any other model is a bare encoder, whatever head it has."""
+        stored, modules = StoredModel.open(source), sentence_modules.read(source)
+        own = {name: value for name, value in stored.settings.items() if name in _OWN_SETTINGS and modules}
+        settings, tensors = modules or ({}, {})
+        positions = stored.tensors[POSITIONS].shape[0] if POSITIONS in stored.tensors else cls.DEFAULT_LENGTH
+        length = min(settings.get("max_seq_length") or stored.max_length or positions, positions)
+        config = stored.config | {"keras_bert": own | settings | {"max_seq_length": length}}
+        return dataclasses.replace(stored, config=config, tensors=stored.tensors | tensors)
+
+    @classmethod
+    def is_stored_in(cls, stored: StoredModel) -> bool:
+        return True
+
+    @classmethod
+    def adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:
+        return stored.settings
+
+
+def _check_among(name: str, values: Sequence[object], known: Mapping[str, object]) -> None:
+    if unknown := [value for value in values if value not in known]:
+        raise InputError(f"{name} must be one of {', '.join(known)}, but is {unknown[0]!r}.")
+
+
+def _check_size(name: str, size: int, width: int) -> None:
+    if not 1 <= size <= width:
+        raise InputError(f"{name} must be from 1 to the vectors' {width} dimensions, but is {size}.")

@@ -1,0 +1,127 @@
+"""Fine-tuning and scoring an embedder, and reranking what it finds."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_bert.errors import InputError
+from keras_bert.models.classifier import BertClassifier
+from keras_bert.models.embedder import BertEmbedder
+from keras_bert.models.feeding.columns import Data
+from keras_bert.models.pretrained import Settings
+from keras_bert.progress import Progress
+from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.tasks import metrics, retrieval
+from keras_bert.tasks.search_files import Collection, ScoredPairs
+from keras_bert.workflows import fine_tuning
+from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+
+logger = logging.getLogger(__name__)
+
+Examples = ScoredPairs | Collection
+_PASSAGES_AT_ONCE = 1024
+_RANKED = 100
+
+
+class Reranking(NamedTuple):
+    """A cross-encoder, and how many of each query's best passages it puts in a new order."""
+
+    source: str
+    top_k: int = 10
+
+
+def run_embedder(
+    job: FineTuning,
+    train: Examples | None = None,
+    dev: Examples | None = None,
+    settings: Settings | None = None,
+    reranking: Reranking | None = None,
+) -> Results:
+    """Trains on `train` and scores `dev`, each if given. `settings` are arguments of `BertEmbedder`.
+
+    Prompts among them are added to the model's own.
+    """
+    reranker = None
+    if reranking:
+        if not isinstance(dev, Collection):
+            raise InputError("--reranker needs --do_eval on queries and passages, not on scored pairs.")
+        reranker = job.workspace.build(ModelSpec(reranking.source), BertClassifier, training=False)
+        if reranker.num_labels != 1 or (reranker.load_report and reranker.load_report.new):
+            raise InputError(f"--reranker={reranking.source} is not a trained classifier with one output.")
+    top_k = reranking.top_k if reranking else 0
+    return job.run(Embedding(settings or {}, isinstance(dev, ScoredPairs), reranker, top_k), train, dev, None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Embedding(Routine[BertEmbedder, Examples, np.ndarray]):
+    """Predictions are each pair's similarity, or each query's best passages."""
+
+    task = BertEmbedder
+    changes: Settings
+    scores_pairs: bool
+    reranker: BertClassifier | None = None
+    rerank_top_k: int = 0
+
+    def require_labels(self, examples: Examples) -> None:
+        if isinstance(examples, ScoredPairs) and len(set(examples.scores)) < 2:
+            raise InputError(f"Every pair of {examples.name} has the same score. If they all match, pass --noscored.")
+
+    def settings(self, train: Examples | None) -> Settings:
+        return {name: value for name, value in self.changes.items() if name != "prompts"}
+
+    def prepare(self, model: BertEmbedder, training: bool) -> None:
+        model.prompts = {**model.prompts, **self.changes.get("prompts", {})}
+
+    def check(self, model: BertEmbedder, examples: Examples) -> None:
+        texts = examples.texts if isinstance(examples, ScoredPairs) else examples.examples
+        fine_tuning.report_truncation(model, examples.name, [texts])
+
+    def training_data(self, model: BertEmbedder, examples: Examples) -> Data:
+        model.adapt_to(None, None)
+        return Data(examples.texts, examples.scores) if isinstance(examples, ScoredPairs) else Data(examples.examples)
+
+    def predict(self, model: BertEmbedder, examples: Examples, batch_size: int) -> np.ndarray:
+        """Batches go by token count, whatever `batch_size` is."""
+        if isinstance(examples, ScoredPairs):
+            firsts, seconds = map(model.embed, examples.texts)
+            return retrieval.pair_similarities(firsts, seconds, model.similarity)
+        query_prompt, passage_prompt = model.search_prompts()
+        queries = model.embed(examples.queries, prompt=query_prompt)
+        parts = _in_parts(model, examples.passages, passage_prompt)
+        return retrieval.search(queries, parts, model.similarity, max(_RANKED, self.rerank_top_k))
+
+    def score(self, model: BertEmbedder, examples: Examples, predictions: np.ndarray) -> Results:
+        if isinstance(examples, ScoredPairs):
+            scores = metrics.regression_scores(np.array(examples.scores), predictions[:, None])
+            return {name: scores[name] for name in ("spearman", "pearson")}
+        scores = retrieval.ranking_scores(predictions.tolist(), examples.judgements)
+        if self.reranker:
+            reranked = retrieval.ranking_scores(self._reranked(examples, predictions), examples.judgements)
+            scores |= {f"reranked_{name}": value for name, value in reranked.items()}
+        return scores
+
+    def _reranked(self, examples: Collection, rankings: np.ndarray) -> Iterator[list[int]]:
+        assert self.reranker
+        progress = Progress("Reranking", len(examples.queries), "queries")
+        for query, ranking in zip(examples.queries, rankings.tolist(), strict=True):
+            best, rest = ranking[: self.rerank_top_k], ranking[self.rerank_top_k :]
+            order = self.reranker.rank(query, [examples.passages[place] for place in best])
+            yield [best[index] for index, _ in order] + rest
+            progress.advance()
+
+    def score_names(self, model: BertEmbedder) -> tuple[str, ...]:
+        if self.scores_pairs:
+            return "spearman", "pearson"
+        return "ndcg_at_10", "mrr_at_10", "recall_at_10", "recall_at_100"
+
+
+def _in_parts(model: BertEmbedder, passages: list[str], prompt: str) -> Iterator[np.ndarray]:
+    progress = Progress("Embedding", len(passages), "passages")
+    for start in range(0, len(passages), _PASSAGES_AT_ONCE):
+        with progress.alone():
+            vectors = model.embed(passages[start : start + _PASSAGES_AT_ONCE], prompt=prompt)
+        progress.advance(len(vectors))
+        yield vectors
