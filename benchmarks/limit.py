@@ -21,7 +21,7 @@ def matmul(turns: Turns, dtype: str) -> None:
         inputs = {shape: tf.cast(tf.random.normal(shape), dtype) for shape in set(shapes)}
         return [(inputs[shape], kernel) for shape, kernel in zip(shapes, kernels, strict=True)]
 
-    batches = {name: list(map(operands, turns.work[name])) for name in ("pairs", "windows", "single", "train")}
+    batches = {name: list(map(operands, turns.work[name])) for name in ("pairs", "single", "train")}
     for name in turns:
         training = name == "train"
         for batch in [batches[name].pop(0)] if training else batches[name]:

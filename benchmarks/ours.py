@@ -1,39 +1,47 @@
 """Our contenders, each through the ordinary API."""
 
-import json
 import os
-import shutil
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 import keras_bert as kb
-from benchmarks.protocol import BASE, Batch, Turns, serve
+from benchmarks.protocol import BASE, EMBEDDER, Batch, Turns, serve
 
 
 def prepare(turns: Turns) -> None:
-    """Exports the classifier in each precision, and notes what each predicts."""
+    """Exports the classifier in each precision."""
     for _ in turns:
-        if (turns.folder / "labels.json").exists():
-            continue
-        model, labels = kb.BertClassifier.from_pretrained(turns.work["classifier"]), {}
+        model = kb.BertClassifier.from_pretrained(turns.work["classifier"])
         for dtype in turns.work["dtypes"]:
-            shutil.rmtree(turns.folder / dtype, ignore_errors=True)
-            loaded = tf.saved_model.load(kb.export_saved_model(model, turns.folder / dtype, 384, dtype))
-            logits = [_request(loaded, batch)["logits"] for batch in turns.work["agreement"]]
-            labels[dtype] = np.concatenate(logits).argmax(1).tolist()
-        (turns.folder / "labels.json").write_text(json.dumps(labels))
-
-
-def _request(loaded: tf.Module, batch: Batch) -> dict[str, tf.Tensor]:
-    return dict(loaded.signatures["text_pair"](text=tf.constant(batch["a"]), text_b=tf.constant(batch["b"])))
+            if not (turns.folder / dtype).exists():
+                kb.export_saved_model(model, turns.folder / dtype, 512, dtype)
+        if not (turns.folder / "int8.tflite").exists():
+            kb.export_litert(model, turns.folder / "int8.tflite", 64, "int8")
 
 
 def infer(turns: Turns, dtype: str, frozen_weights: str = "0") -> None:
     os.environ["TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"] = frozen_weights
     loaded = tf.saved_model.load(turns.folder / dtype)
-    turns.answer_with(lambda batch: _request(loaded, batch))
+
+    def request(batch: Batch) -> np.ndarray:
+        reply = loaded.signatures["text_pair"](text=tf.constant(batch["a"]), text_b=tf.constant(batch["b"]))
+        return np.asarray(reply["logits"])
+
+    turns.answer_with(request)
+
+
+def embed(turns: Turns) -> None:
+    model = kb.BertEmbedder.from_pretrained(EMBEDDER)
+    turns.answer_with(lambda batch: model.embed(batch["a"]))
+
+
+def train_embedder(turns: Turns) -> None:
+    model = kb.BertEmbedder.from_pretrained(EMBEDDER)
+    model.compile(kb.create_optimizer(2e-5, 100))
+    pairs = tuple([text for batch in turns.work["search"] for text in batch[key]] for key in "ab")
+    turns.train_with_fit(keras, lambda calls: model.fit(pairs, shuffle=False, verbose=0, callbacks=calls))
 
 
 def fine_tune(turns: Turns, dtype: str) -> None:
@@ -56,4 +64,5 @@ def tokenize(turns: Turns, source: str = BASE) -> None:
 
 
 if __name__ == "__main__":
-    serve({function.__name__: function for function in (prepare, infer, fine_tune, pretrain, tokenize)})
+    functions = prepare, infer, embed, train_embedder, fine_tune, pretrain, tokenize
+    serve({function.__name__: function for function in functions})

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.protocol import BASE, Batch, Turns, serve
+from benchmarks.protocol import BASE, EMBEDDER, Batch, Turns, serve
 
 _INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
@@ -20,7 +20,7 @@ def _encoder(turns: Turns) -> Callable[[Batch], dict[str, np.ndarray]]:
     """Pads to the batch's longest row."""
     tokenizer = _tokenizer(turns)
     tokenizer.enable_padding()
-    tokenizer.enable_truncation(384)
+    tokenizer.enable_truncation(512)
 
     def encode(batch: Batch) -> dict[str, np.ndarray]:
         rows = tokenizer.encode_batch([(a, b) if b else a for a, b in zip(batch["a"], batch["b"], strict=True)])
@@ -31,7 +31,8 @@ def _encoder(turns: Turns) -> Callable[[Batch], dict[str, np.ndarray]]:
 
 
 def prepare(turns: Turns) -> None:
-    """Exports to ONNX, applies ONNX Runtime's own BERT optimiser, and quantises the result."""
+    """Converts for CTranslate2, and for ONNX Runtime with its own BERT optimiser and then its quantiser."""
+    import ctranslate2
     import onnx
     import torch
     import transformers
@@ -40,6 +41,8 @@ def prepare(turns: Turns) -> None:
 
     plain, fused, quantised = (str(turns.folder / f"{name}.onnx") for name in ("plain", "float32", "int8"))
     for _ in turns:
+        if not (turns.folder / "ctranslate2").exists():
+            ctranslate2.converters.TransformersConverter(turns.work["classifier"]).convert(turns.folder / "ctranslate2")
         if (turns.folder / "int8.onnx").exists():
             continue
         model = transformers.BertForSequenceClassification.from_pretrained(
@@ -66,8 +69,72 @@ def onnx_infer(turns: Turns, dtype: str) -> None:
     session, encode = onnxruntime.InferenceSession(turns.folder / f"{dtype}.onnx", options), _encoder(turns)
     types = {each.name: np.int32 if "int32" in each.type else np.int64 for each in session.get_inputs()}
     turns.answer_with(
-        lambda batch: session.run(None, {name: ids.astype(types[name]) for name, ids in encode(batch).items()})
+        lambda batch: session.run(None, {name: ids.astype(types[name]) for name, ids in encode(batch).items()})[0]
     )
+
+
+def ctranslate2_infer(turns: Turns, dtype: str) -> None:
+    """It has no classifier's head, so that one product is NumPy's."""
+    import ctranslate2
+    import safetensors
+
+    encoder = ctranslate2.Encoder(
+        str(turns.folder / "ctranslate2"), compute_type=dtype, intra_threads=turns.work["threads"]
+    )
+    with safetensors.safe_open(f"{turns.work['classifier']}/model.safetensors", "numpy") as weights:
+        kernel, bias = weights.get_tensor("classifier.weight").T, weights.get_tensor("classifier.bias")
+    encode = _encoder(turns)
+
+    def predict(batch: Batch) -> np.ndarray:
+        ids, mask, types = encode(batch).values()
+        rows, row_types = (
+            [row[real > 0].tolist() for row, real in zip(each, mask, strict=True)] for each in (ids, types)
+        )
+        return np.asarray(np.array(encoder.forward_batch(rows, token_type_ids=row_types).pooler_output) @ kernel + bias)
+
+    turns.answer_with(predict)
+
+
+def litert_infer(turns: Turns) -> None:
+    """Our int8 file, as an app would run it: one text at a time, through the shortest signature that holds it."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(turns.folder / "int8.tflite"), num_threads=turns.work["threads"])
+    runners = {length: interpreter.get_signature_runner(f"length_{length}") for length in (16, 32, 64)}
+    encode, names = _encoder(turns), ("input_word_ids", "input_mask", "input_type_ids")
+
+    def predict_one(text: str) -> np.ndarray:
+        columns = [each.astype(np.int32) for each in encode({"a": [text], "b": [""]}).values()]
+        length = min(each for each in runners if each >= columns[0].size)
+        inputs = [np.pad(column, [(0, 0), (0, length - column.size)]) for column in columns]
+        return np.asarray(runners[length](**dict(zip(names, inputs, strict=True)))["logits"])
+
+    turns.answer_with(lambda batch: np.concatenate([predict_one(text) for text in batch["a"]]))
+
+
+def sentence_embed(turns: Turns) -> None:
+    import sentence_transformers
+
+    model = sentence_transformers.SentenceTransformer(EMBEDDER)
+    turns.answer_with(lambda batch: model.encode(batch["a"]))
+
+
+def sentence_train(turns: Turns) -> None:
+    """Its model and loss, in the loop that its trainer runs."""
+    import sentence_transformers
+    import torch
+    from sentence_transformers.sentence_transformer import losses
+
+    model = sentence_transformers.SentenceTransformer(EMBEDDER).train()
+    loss, optimizer = (
+        losses.MultipleNegativesRankingLoss(model),
+        torch.optim.AdamW(model.parameters(), 2e-5, fused=True),
+    )
+    for _, batch in zip(turns, turns.work["search"], strict=False):
+        loss([model.preprocess(batch[key]) for key in "ab"], None).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def torch_infer(turns: Turns, dtype: str) -> None:
@@ -168,5 +235,6 @@ def tokenize(turns: Turns, source: str = "") -> None:
 
 
 if __name__ == "__main__":
-    functions = prepare, onnx_infer, torch_infer, torch_fine_tune, torch_pretrain, hub_infer, hub_fine_tune, tokenize
-    serve({function.__name__: function for function in functions})
+    inference = onnx_infer, ctranslate2_infer, litert_infer, torch_infer, hub_infer, sentence_embed
+    training = torch_fine_tune, torch_pretrain, hub_fine_tune, sentence_train
+    serve({function.__name__: function for function in (prepare, tokenize, *inference, *training)})

@@ -1,6 +1,6 @@
 """Compares the pre-training recipes, and the paper's objectives. See docs/fast-pretraining.md for the method.
 
-It takes about three hours of CPU time. A run that has finished is not repeated.
+It takes about two and a half hours of CPU time. A run that has finished is not repeated.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import json
 import pathlib
 import subprocess
 import sys
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -18,7 +19,7 @@ from benchmarks.common import ROOT, command, data_path
 from benchmarks.pretraining_trial import Point, Trial
 
 CORPORA = {"wikipedia": ("data/wikipedia_en", 3), "scifact": ("data/scifact/corpus.jsonl.gz", 5)}  # With dupe_factor.
-PARTS = {
+PARTS: dict[str, dict[str, Any]] = {
     "local-start": {"local_start": False},
     "word-vector-start": {"word_vector_start": False},
     "frequency-start": {"frequency_start": False},
@@ -28,9 +29,9 @@ PARTS = {
     "flat-rate": {"decay_proportion": 1.0},
 }
 ELSEWHERE = {
-    "mini": Trial(1500, size="mini", rate=5e-4),
-    "length-128": Trial(4500, length=128, rate=1e-3),
-    "scifact": Trial(4500, corpus="scifact", rate=1e-3),
+    "mini": Trial(1200, size="mini", rate=5e-4),
+    "length-128": Trial(3000, length=128, rate=1e-3),
+    "scifact": Trial(3000, corpus="scifact", rate=1e-3),
 }
 TRIALS = {
     **{f"original-{rate}": Trial(15_000, rate=rate) for rate in (5e-4, 1e-3, 2e-3)},
@@ -38,7 +39,7 @@ TRIALS = {
     **{f"without-{part}": Trial(400, changes=changes) for part, changes in PARTS.items()},
     **{f"{name}-original": trial for name, trial in ELSEWHERE.items()},
     **{
-        f"{name}-fast": dataclasses.replace(each, steps=each.steps // 15, rate=None) for name, each in ELSEWHERE.items()
+        f"{name}-fast": dataclasses.replace(each, steps=each.steps // 10, rate=None) for name, each in ELSEWHERE.items()
     },
     "no-next-sentence": Trial(1000, next_sentence=False),
     "left-to-right": Trial(1000, left_to_right=True),
@@ -75,7 +76,7 @@ def pretrain(name: str, folder: pathlib.Path) -> None:
 
 def fine_tune(name: str, seed: int, folder: pathlib.Path) -> None:
     conll = data_path("data/conll2003")
-    tasks = {
+    tasks: dict[str, tuple[str, dict[str, Any]]] = {
         "CoNLL": ("run_tagger", {"train_file": conll / "eng.train", "eval_file": conll / "eng.testa"}),
         "SST-2": ("run_classifier", {"task_name": "SST-2", "data_dir": data_path("data/glue/SST-2")}),
     }
@@ -113,10 +114,14 @@ def report(folder: pathlib.Path) -> str:
 def plot(curves: dict[str, list[Point]], path: pathlib.Path) -> None:
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.subplots()
-    styles = {"original-*": {"linestyle": "--"}, "fast-*": {"color": "black"}, "without-*": {"linewidth": 1}}
+    styles: dict[str, dict[str, Any]] = {
+        "original-*": {"linestyle": "--"},
+        "fast-*": {"color": "black"},
+        "without-*": {"linewidth": 1},
+    }
     for pattern, style in styles.items():
         for name in fnmatch.filter(curves, pattern):
-            seconds, losses = ([point[key] for point in curves[name]] for key in ("seconds", "loss"))  # type: ignore[literal-required]
+            seconds, losses = [point["seconds"] for point in curves[name]], [point["loss"] for point in curves[name]]
             axes.plot(seconds, losses, marker="o", markevery=[-1], label=name, **style)
     axes.set(xscale="log", xlabel="CPU seconds", ylabel="Held-out masked-LM loss")
     figure.legend(loc="outside right center", fontsize=8)

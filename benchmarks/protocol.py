@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 BASE = "google-bert/bert-base-uncased"
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 Batch = dict[str, list[Any]]
 
 
@@ -31,9 +32,12 @@ class Turns:
             print(json.dumps([time.perf_counter() - started, peak]), file=self._answers, flush=True)
 
     def answer_with(self, predict: Callable[[Batch], Any]) -> None:
+        """The logits for the work called `agreement` are kept, to compare precisions."""
         for name in self:
-            for batch in self.work[name]:
-                predict(batch)
+            results = [predict(batch) for batch in self.work[name]]
+            if name == "agreement":
+                logits = [row for result in results for row in result.tolist()]
+                (self.folder / f"logits-{sys.argv[1]}.json").write_text(json.dumps(logits))
 
     def train_with_fit(self, keras: Any, fit: Callable[[list[Any]], Any]) -> None:
         """One step of a single `fit` call for each turn."""

@@ -1,7 +1,7 @@
 """The speed benchmark's tables and chart."""
 
-import json
 import pathlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,79 +11,71 @@ Turns = dict[str, dict[str, list[list[float]]]]  # Work, contender, round: secon
 
 TITLES = {
     "pairs": "Classifying MRPC, batch 32 (pairs/s)",
-    "windows": "Classifying SQuAD windows, batch 8 (windows/s)",
-    "single": "One short sentence, batch 1 (sentences/s)",
+    "mixed": "Lengths from 10 to 500, batch 32 (texts/s)",
+    "single": "One short sentence (sentences/s)",
     "train": "Fine-tuning on MRPC, batch 32 (pairs/s)",
     "records": "Pre-training at length 128, batch 16 (records/s)",
+    "abstracts": "MiniLM: embedding abstracts (texts/s)",
+    "queries": "MiniLM: embedding queries (texts/s)",
+    "search": "MiniLM: training on pairs, batch 32 (pairs/s)",
     "lines": "Tokenizing Wikipedia (MB/s)",
 }
-# Work, ours, the peers of which the fastest counts, and the target ratio.
-TARGETS = [
-    ("pairs", "ours float32", ["ONNX Runtime float32"], 1.4),
-    ("pairs", "ours bfloat16", ["ONNX Runtime int8"], 1.15),
-    ("single", "ours float32", ["ONNX Runtime float32"], 1.0),
-    ("train", "ours float32", ["KerasHub float32", "PyTorch float32"], 1.5),
-    ("train", "ours bfloat16", ["PyTorch bfloat16"], 1.6),
-    ("records", "ours bfloat16", ["PyTorch bfloat16"], 1.5),
-    ("lines", "ours", ["tokenizers"], 4.0),
-]
+_TRAINING = {"train": 32, "records": 16, "search": 32}  # One step in a turn.
 
 
-def write(turns: Turns, work: dict[str, Any], folder: pathlib.Path) -> str:
-    sizes = {name: sum(len(batch["a"]) for batch in work[name]) for name in ("pairs", "windows", "single")}
-    amounts: dict[str, float] = {**sizes, "train": 32, "records": 16}
-    amounts["lines"] = len("\n".join(work["lines"][0]["a"]).encode()) / 1e6
+def write(turns: Turns, logits: dict[str, np.ndarray], work: dict[str, Any], folder: pathlib.Path) -> str:
     rates = {
-        name: {label: amounts[name] / np.array(rows)[:, 0] for label, rows in turns[name].items()} for name in TITLES
+        name: {label: _amount(name, work) / np.array(rows)[:, 0] for label, rows in turns[name].items()}
+        for name in TITLES
+        if name in turns
     }
     median = {name: {label: float(np.median(values)) for label, values in each.items()} for name, each in rates.items()}
-
-    lines = ["| Work | Ours | Against | Ratio | Target |", "| --- | --- | --- | --- | --- |"]
-    for name, ours, peers, target in TARGETS:
-        if ours not in median[name]:
-            continue
-        peer = max(peers, key=median[name].__getitem__)
-        ratio = median[name][ours] / median[name][peer]
-        verdict = "met" if ratio >= target else "missed"
-        lines.append(f"| {TITLES[name].split(' (')[0]} | {ours} | {peer} | {ratio:.2f} | {target}, {verdict} |")
-    lines += ["", "| Work | Contender | Median | Range | Peak GB |", "| --- | --- | --- | --- | --- |"]
+    lines = ["| Work | Contender | Median | Range | Ours is faster by | Peak GB |", "| --- " * 6 + "|"]
     for name, each in rates.items():
+        ours = next(iter(median[name].values()))
         for index, (label, values) in enumerate(each.items()):
-            trains = name in ("train", "records") and not label.startswith("tf.matmul")
-            peak = f"{turns[name][label][-1][1] / 1e9:.1f}" if trains else ""
-            spread = f"{values.min():.1f} to {values.max():.1f}"
-            lines.append(
-                f"| {'' if index else TITLES[name]} | {label} | {median[name][label]:.1f} | {spread} | {peak} |"
-            )
-
-    lines += ["", "| Work | Ours | Share of the tf.matmul limit |", "| --- | --- | --- |"]
-    for name, each in median.items():
-        for dtype in work["dtypes"]:
-            if limit := each.get(f"tf.matmul {dtype}"):
-                lines.append(f"| {TITLES[name].split(' (')[0]} | {dtype} | {each[f'ours {dtype}'] / limit:.0%} |")
-
-    lines.append("")
-    labels = {name: np.array(each) for name, each in json.loads((folder / "labels.json").read_text()).items()}
-    if "bfloat16" in labels:
-        same, positive = np.mean(labels["float32"] == labels["bfloat16"]), labels["float32"].mean()
-        lines.append(
-            f"- bfloat16 gives float32's label for {same:.1%} of MRPC's dev set ({positive:.0%} of those labels are 1)."
-        )
-    else:
-        lines.append("- This machine has no bfloat16 instructions, so those rows are left out.")
-    start = {label: np.median(np.array(rows)[:, 0]) for label, rows in turns["start"].items()}
-    lines.append(
-        f"- First prediction after {start['ours']:.1f} s; `import tensorflow` takes {start['import tensorflow']:.1f} s."
-        f" The target, at most 5 s more, is {'met' if start['ours'] - start['import tensorflow'] <= 5 else 'missed'}."
-    )
+            peak = f"{turns[name][label][-1][1] / 1e9:.1f}" if name in _TRAINING and "matmul" not in label else ""
+            ratio = f"{ours / median[name][label]:.2f}" if index else ""
+            figures = f"{median[name][label]:.1f} | {values.min():.1f} to {values.max():.1f} | {ratio} | {peak}"
+            lines.append(f"| {'' if index else TITLES[name]} | {label} | {figures} |")
+    lines += ["", *_agreement(logits), "", *_notes(turns, folder)]
     (folder / "speed.md").write_text("\n".join(lines) + "\n")
     _chart(median, folder / "speed.png")
     return "\n".join(lines)
 
 
+def _amount(name: str, work: dict[str, Any]) -> float:
+    if name == "lines":
+        return len("\n".join(work["lines"][0]["a"]).encode()) / 1e6
+    return _TRAINING.get(name) or sum(len(batch["a"]) for batch in work[name])
+
+
+def _agreement(logits: dict[str, np.ndarray]) -> list[str]:
+    lines = ["| Contender | Same label as float32 | Error of the logits |", "| --- " * 3 + "|"]
+    for label, found in list(logits.items())[1:]:
+        exact = logits["ours float32"]
+        same, error = np.mean(found.argmax(1) == exact.argmax(1)), np.linalg.norm(found - exact) / np.linalg.norm(exact)
+        lines.append(f"| {label} | {same:.1%} | {error:.1%} |")
+    return lines
+
+
+def _notes(turns: Turns, folder: pathlib.Path) -> Iterator[str]:
+    def seconds(name: str, label: str) -> float:
+        return float(np.median(np.array(turns[name][label])[:, 0]))
+
+    if "together" in turns:
+        together, apart = (seconds(name, "ours float32") for name in ("together", "apart"))
+        yield f"- One text of 500 tokens among 31 of 20 takes {together:.2f} s, and {apart:.2f} s when sent apart."
+        sizes = ((folder / name).stat().st_size / 1e6 for name in ("int8.tflite", "float32.onnx"))
+        yield "- The LiteRT file has {:.0f} MB, and ONNX Runtime's float32 file {:.0f} MB.".format(*sizes)
+    if "start" in turns:
+        ours, bare = seconds("start", "ours"), seconds("start", "import tensorflow")
+        yield f"- The first prediction comes after {ours:.1f} s, of which `import tensorflow` takes {bare:.1f} s."
+
+
 def _chart(median: dict[str, dict[str, float]], path: pathlib.Path) -> None:
-    figure = Figure(figsize=(11, 8), layout="constrained")
-    for axes, (name, values) in zip(figure.subplots(3, 2).flat, median.items(), strict=True):
+    figure = Figure(figsize=(13, 8), layout="constrained")
+    for axes, (name, values) in zip(figure.subplots(3, 3).flat, median.items(), strict=False):
         colours = [{"ours": "tab:blue", "tf.matmul": "lightblue"}.get(label.split()[0], "silver") for label in values]
         axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), fmt="%.1f", padding=2)
         axes.set_title(TITLES[name], fontsize=10)

@@ -124,13 +124,34 @@ def distillation_runs(folder: pathlib.Path) -> dict[str, Run]:
     }
 
 
+def embedding_runs() -> dict[str, Run]:
+    scifact, by_number = data_path("data/scifact"), {"text_column": 0, "text_b_column": 1, "label_column": 2}
+    minilm = {"init_checkpoint": STUDENT, "do_eval": True}
+    search = minilm | {"eval_file": scifact}
+    tuning = {"do_train": True, "train_file": scifact, "num_train_epochs": 1, "learning_rate": 3e-5}
+    stsb = {"train_file": data_path("data/glue/STS-B/train.tsv"), "eval_file": data_path("data/glue/STS-B/dev.tsv")}
+    stsb_test = {"eval_file": data_path("data/stsb_test/stsb-en-test.csv"), **by_number}
+    return {
+        "search-STS-B": Run("run_embedder", minilm | stsb_test),
+        "search-SciFact": Run("run_embedder", search | {"reranker": "cross-encoder/ms-marco-MiniLM-L6-v2"}),
+        "search-SciFact-tuned": Run("run_embedder", search | tuning | {"bias_correction": True}),
+        "search-tiny-STS-B": Run("run_embedder", TINY | stsb | {"do_eval": True, "num_train_epochs": 1}, (1, 2, 3)),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="*", help="a pattern of names, such as 'tiny-*' or base-MRPC")
     parser.add_argument("--output_dir", type=pathlib.Path, default="build/scores")
     args = parser.parse_args()
     args.output_dir.mkdir(parents=True, exist_ok=True)
-    runs = tiny_runs(args.output_dir) | full_size_runs() | own_file_runs() | distillation_runs(args.output_dir)
+    runs = (
+        tiny_runs(args.output_dir)
+        | full_size_runs()
+        | own_file_runs()
+        | embedding_runs()
+        | distillation_runs(args.output_dir)
+    )
     if not (names := fnmatch.filter(runs, args.only)):
         parser.error(f"--only matches none of {', '.join(runs)}")
     lines = []

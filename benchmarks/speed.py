@@ -9,15 +9,20 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
+
+import keras
+import numpy as np
 
 from benchmarks import report
 from benchmarks.common import ROOT, data_path
 from benchmarks.protocol import BASE
-from keras_bert import BertClassifier, pretraining_dataset
+from keras_bert import BertClassifier, BertTokenizer, create_optimizer, pretraining_dataset
 from keras_bert.cores import available_cores
-from keras_bert.tasks import glue, squad
+from keras_bert.tasks import glue
+from keras_bert.tasks.examples import Examples
+from keras_bert.tasks.search_files import Collection, read_search_file
 from keras_bert.training.precision import bfloat16_is_faster
 
 # Without instructions for it, bfloat16 is emulated and nobody would choose it.
@@ -28,50 +33,81 @@ def in_each_dtype(label: str, program: str, dtypes: list[str] = DTYPES) -> dict[
     return {label.format(dtype): program.format(dtype) for dtype in dtypes}
 
 
-# Contenders that are alive together, as label: program and argument, and the work that they take turns at.
-GROUPS = [
-    (
+INFERENCE = {  # By label: the program and its argument.
+    **in_each_dtype("ours {}", "ours infer:{}"),
+    **in_each_dtype("ours {}, frozen weights", "ours infer:{}:1", DTYPES if len(DTYPES) > 1 else []),
+    **in_each_dtype("CTranslate2 {}", "peers ctranslate2_infer:{}", ["float32", "int8"]),
+    **in_each_dtype("ONNX Runtime {}", "peers onnx_infer:{}", ["float32", "int8"]),
+    **in_each_dtype("PyTorch {}", "peers torch_infer:{}"),
+    "KerasHub float32": "peers hub_infer",
+    **in_each_dtype("tf.matmul {}", "limit matmul:{}"),
+    "ours LiteRT int8": "peers litert_infer",
+}
+ROUNDED = [label for label in INFERENCE if label.endswith("int8") or label == "ours bfloat16"]
+# Contenders that are alive together, and for each piece of work those that take turns at it, if not all.
+GROUPS: dict[str, tuple[dict[str, str], dict[str, list[str]]]] = {
+    "inference": (
+        INFERENCE,
         {
-            **in_each_dtype("ours {}", "ours infer:{}"),
-            **in_each_dtype("ours {}, frozen weights", "ours infer:{}:1"),
-            **in_each_dtype("ONNX Runtime {}", "peers onnx_infer:{}", ["float32", "int8"]),
-            **in_each_dtype("PyTorch {}", "peers torch_infer:{}"),
-            "KerasHub float32": "peers hub_infer",
-            **in_each_dtype("tf.matmul {}", "limit matmul:{}"),
+            "pairs": list(INFERENCE)[:-1],
+            "mixed": ["ours float32", "CTranslate2 float32", "ONNX Runtime float32"],
+            "together": ["ours float32"],
+            "apart": ["ours float32"],
+            "single": [],
         },
-        ["pairs", "windows", "single"],
     ),
-    (
+    "fine-tuning": (
         {
             **in_each_dtype("ours {}", "ours fine_tune:{}"),
             **in_each_dtype("PyTorch {}", "peers torch_fine_tune:{}"),
             "KerasHub float32": "peers hub_fine_tune",
             **in_each_dtype("tf.matmul {}", "limit matmul:{}"),
         },
-        ["train"],
+        {"train": []},
     ),
-    (
+    "pre-training": (
         {
             **in_each_dtype("ours {}", "ours pretrain:{}", DTYPES[-1:]),
             **in_each_dtype("PyTorch {}", "peers torch_pretrain:{}", DTYPES[-1:]),
         },
-        ["records"],
+        {"records": []},
     ),
-    ({"ours": "ours tokenize", "tokenizers": "peers tokenize"}, ["lines"]),
-]
+    "embedding": (
+        {"ours": "ours embed", "sentence-transformers": "peers sentence_embed"},
+        {"abstracts": [], "queries": []},
+    ),
+    "search": ({"ours": "ours train_embedder", "sentence-transformers": "peers sentence_train"}, {"search": []}),
+    "tokenizing": ({"ours": "ours tokenize", "tokenizers": "peers tokenize"}, {"lines": []}),
+}
 STARTS = {
     "import tensorflow": "import tensorflow",
     "ours": f"import keras_bert; keras_bert.BertClassifier.from_pretrained({BASE!r}, num_labels=2).predict(['Hello.'])",
 }
 
 
+def sst2(split: str) -> Examples:
+    return glue.read_split(glue.TASKS["sst-2"], str(data_path("data/glue/SST-2")), split)
+
+
 def make_classifier(folder: pathlib.Path) -> pathlib.Path:
-    """To compare two precisions it must be really trained, since a weak one gives one label throughout."""
-    if len(DTYPES) > 1:
-        subprocess.run([sys.executable, "-m", "benchmarks.scores", "--only=base-MRPC"], cwd=ROOT, check=True)
-        return ROOT / "build/scores/base-MRPC-1"
-    BertClassifier.from_pretrained(BASE, num_labels=2).save_pretrained(folder / "untrained", overwrite=True)
-    return folder / "untrained"
+    """To compare precisions it must be trained, since an untrained one gives one label throughout."""
+    if not (path := folder / "classifier").exists():
+        keras.utils.set_random_seed(0)
+        model, train = BertClassifier.from_pretrained(BASE, num_labels=2), sst2("train")
+        model.compile(create_optimizer(1e-4, bias_correction=True))
+        model.fit(train.texts[0][:1280], train.require_labels()[:1280], verbose=0)
+        model.save_pretrained(path)
+    return path
+
+
+def texts_of_lengths(lengths: Sequence[int]) -> list[str]:
+    """Stretches of Wikipedia with so many tokens, markers included."""
+    tokenizer = BertTokenizer.from_pretrained(BASE)
+    ids = tokenizer(wikipedia_lines()[:2000]).values.numpy()
+    ids = ids[[not tokenizer.vocabulary.continues_word[each] for each in ids]]  # Whole words give the same ids again.
+    starts = np.cumsum([0, *lengths])
+    rows = [ids[start : start + length - 2].tolist() for start, length in zip(starts, lengths, strict=False)]
+    return [" ".join(tokenizer.vocabulary.tokens[each] for each in row) for row in rows]
 
 
 def wikipedia_lines() -> list[str]:
@@ -87,7 +123,12 @@ def make_work(classifier: pathlib.Path, rounds: int) -> dict[str, Any]:
     train, dev = (
         glue.read_split(glue.TASKS["mrpc"], str(data_path("data/glue/MRPC")), split) for split in ("train", "dev")
     )
-    questions = squad.read_squad(data_path("data/squad_v1.1/dev-v1.1.json"))[::1300]
+    mixed = texts_of_lengths(
+        np.random.default_rng(0).permutation(np.geomspace(10, 500, 32)).round().astype(int).tolist()
+    )
+    long, *short = texts_of_lengths([500] + [20] * 31)
+    scifact, reviews = read_search_file(data_path("data/scifact"), splits=("train",)), sst2("dev").texts[0]
+    assert isinstance(scifact, Collection)
     lines = wikipedia_lines()
     shard = str(data_path("expected/original_format.tfrecord"))
     records = pretraining_dataset(shard, 16, training=False).take(rounds + 2).as_numpy_iterator()
@@ -96,8 +137,13 @@ def make_work(classifier: pathlib.Path, rounds: int) -> dict[str, Any]:
         "dtypes": DTYPES,
         "threads": available_cores(),
         "pairs": batches(32, 1, a=dev.texts[0], b=dev.texts[1]),
-        "agreement": batches(32, 13, a=dev.texts[0], b=dev.texts[1]),
-        "windows": batches(8, 1, a=[each.question for each in questions], b=[each.context for each in questions]),
+        "agreement": batches(32, 99, a=reviews, b=[""] * len(reviews)),
+        "mixed": batches(32, 1, a=mixed, b=[""] * 32),
+        "together": batches(32, 1, a=[long, *short], b=[""] * 32),
+        "apart": batches(31, 2, a=[*short, long], b=[""] * 32),
+        "abstracts": batches(128, 1, a=scifact.passages),
+        "queries": batches(512, 1, a=scifact.queries),
+        "search": batches(32, rounds + 2, a=scifact.examples[0], b=scifact.examples[1]),
         "single": batches(1, 8, a=sorted(dev.texts[0], key=len), b=[""] * 8),
         "train": batches(
             32, rounds + 2, a=train.texts[0], b=train.texts[1], labels=list(map(int, train.require_labels()))
@@ -131,50 +177,65 @@ def take_turn(process: subprocess.Popen[str], work: str) -> list[float]:
     return list(json.loads(answer))
 
 
-def parse_arguments(description: str | None, output_dir: str) -> argparse.Namespace:
+def parse_arguments(description: str | None, output_dir: str, groups: Sequence[str] = ()) -> argparse.Namespace:
     """The flags of a benchmark in which contenders take turns. It makes the output folder."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--peer_python", required=True)
     parser.add_argument("--output_dir", type=lambda name: pathlib.Path(name).resolve(), default=output_dir)
     parser.add_argument("--rounds", type=int, default=5, help="timed turns for each contender, after one to warm up")
+    if groups:
+        parser.add_argument("--only", nargs="*", choices=groups, default=groups, help="with none, it only prepares")
     args = parser.parse_args()
     args.output_dir.mkdir(parents=True, exist_ok=True)
     return args
 
 
+def run_group(name: str, args: argparse.Namespace, log: IO[str]) -> report.Turns:
+    (contenders, works), turns = GROUPS[name], {}
+    with contextlib.ExitStack() as stack:
+        processes = {label: stack.enter_context(started(each, args, log)) for label, each in contenders.items()}
+        for work, chosen in works.items():
+            labels = chosen or list(processes)
+            rounds = [[take_turn(processes[label], work) for label in labels] for _ in range(args.rounds + 1)]
+            turns[work] = dict(zip(labels, map(list, zip(*rounds[1:], strict=True)), strict=True))
+            print(work, {label: round(statistics.median(s for s, _ in each), 3) for label, each in turns[work].items()})
+    return turns
+
+
+def time_starts(rounds: int, log: IO[str]) -> dict[str, list[list[float]]]:
+    seconds: dict[str, list[list[float]]] = {label: [] for label in STARTS}
+    for label, script in [*STARTS.items()] * rounds:
+        began, arguments = time.perf_counter(), [sys.executable, "-c", script + "; import os; os._exit(0)"]
+        subprocess.run(arguments, stdout=log, stderr=log, cwd=ROOT, check=True)
+        seconds[label].append([time.perf_counter() - began, 0])
+    return seconds
+
+
+def prepare(args: argparse.Namespace, log: IO[str]) -> dict[str, np.ndarray]:
+    """Converts the classifier for each contender, and returns the logits of float32 and of the lower precisions."""
+    for program in ("ours prepare", "peers prepare"):
+        with started(program, args, log) as process:
+            take_turn(process, "")
+    logits = {}
+    for label in ["ours float32", *ROUNDED]:
+        if not (path := args.output_dir / f"logits-{INFERENCE[label].split()[1]}.json").exists():
+            with started(INFERENCE[label], args, log) as process:
+                take_turn(process, "agreement")
+        logits[label] = np.array(json.loads(path.read_text()))
+    return logits
+
+
 def main() -> None:
-    args = parse_arguments(__doc__, "build/benchmark")
+    args = parse_arguments(__doc__, "build/benchmark", groups=[*GROUPS, "start"])
     work = make_work(make_classifier(args.output_dir), args.rounds)
     (args.output_dir / "work.json").write_text(json.dumps(work))
-
     turns: report.Turns = {}
     with open(args.output_dir / "contenders.log", "w") as log:
-        for program in ("ours prepare", "peers prepare"):
-            with started(program, args, log) as process:
-                take_turn(process, "")
-        for contenders, works in GROUPS:
-            with contextlib.ExitStack() as stack:
-                processes = {label: stack.enter_context(started(each, args, log)) for label, each in contenders.items()}
-                for name in works:
-                    rounds = [[take_turn(each, name) for each in processes.values()] for _ in range(args.rounds + 1)]
-                    turns[name] = dict(zip(processes, map(list, zip(*rounds[1:], strict=True)), strict=True))
-                    print(
-                        name,
-                        {label: round(statistics.median(s for s, _ in each), 3) for label, each in turns[name].items()},
-                    )
-        turns["start"] = {label: [] for label in STARTS}
-        for label, script in [*STARTS.items()] * args.rounds:
-            began = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-c", script + "; import os; os._exit(0)"],
-                stdout=log,
-                stderr=log,
-                cwd=ROOT,
-                check=True,
-            )
-            turns["start"][label].append([time.perf_counter() - began, 0])
+        logits = prepare(args, log) if "inference" in args.only or not args.only else {}
+        for name in args.only:
+            turns |= {"start": time_starts(args.rounds, log)} if name == "start" else run_group(name, args, log)
     (args.output_dir / "turns.json").write_text(json.dumps(turns))
-    print(report.write(turns, work, args.output_dir))
+    print(report.write(turns, logits, work, args.output_dir))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
     python export/client.py --rest http://localhost:8501 '{"text": "A fine film."}' '{"text": "A dull one."}'
     python export/client.py --grpc localhost:8500 '{"question": "Who?", "context": "Ada did."}'
 
+Over REST, a signature with one output gives each prediction bare, with no name around it.
 REST needs only the standard library. gRPC needs tensorflow-serving-api.
 """
 
@@ -14,9 +15,23 @@ import urllib.request
 from typing import Any
 
 Instance = dict[str, Any]
+MAX_BATCH_SIZE = 256  # As in batching.config. The server refuses a larger request.
 
 
 def predict_rest(url: str, model: str, signature: str, instances: list[Instance], timeout: float = 60) -> list[Any]:
+    return [row for part in _parts(instances) for row in _over_rest(url, model, signature, part, timeout)]
+
+
+def predict_grpc(address: str, model: str, signature: str, instances: list[Instance], timeout: float = 60) -> list[Any]:
+    return [row for part in _parts(instances) for row in _over_grpc(address, model, signature, part, timeout)]
+
+
+def _parts(instances: list[Instance]) -> list[list[Instance]]:
+    """None is empty, since the server refuses an empty request."""
+    return [instances[start : start + MAX_BATCH_SIZE] for start in range(0, len(instances), MAX_BATCH_SIZE)]
+
+
+def _over_rest(url: str, model: str, signature: str, instances: list[Instance], timeout: float) -> list[Any]:
     body = json.dumps({"signature_name": signature, "instances": instances}).encode()
     request = urllib.request.Request(
         f"{url.rstrip('/')}/v1/models/{model}:predict", body, {"Content-Type": "application/json"}
@@ -28,7 +43,7 @@ def predict_rest(url: str, model: str, signature: str, instances: list[Instance]
         raise OSError(error.read().decode(errors="replace")) from None
 
 
-def predict_grpc(address: str, model: str, signature: str, instances: list[Instance], timeout: float = 60) -> list[Any]:
+def _over_grpc(address: str, model: str, signature: str, instances: list[Instance], timeout: float) -> list[Any]:
     import grpc
     import tensorflow as tf
     from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
@@ -37,7 +52,7 @@ def predict_grpc(address: str, model: str, signature: str, instances: list[Insta
     for name in instances[0]:
         request.inputs[name].CopyFrom(tf.make_tensor_proto([instance[name] for instance in instances]))
     try:
-        with grpc.insecure_channel(address) as channel:
+        with grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)]) as channel:  # Not only 4 MB.
             reply = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout)
     except grpc.RpcError as error:
         raise OSError(error.details()) from None
@@ -46,13 +61,9 @@ def predict_grpc(address: str, model: str, signature: str, instances: list[Insta
 
 
 def _decode(value: Any) -> Any:
-    return (
-        [_decode(each) for each in value]
-        if isinstance(value, list)
-        else value.decode()
-        if isinstance(value, bytes)
-        else value
-    )
+    if isinstance(value, list):
+        return [_decode(each) for each in value]
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def main() -> None:

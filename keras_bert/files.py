@@ -187,22 +187,25 @@ def remove(path: str) -> None:
 
 
 @contextlib.contextmanager
-def staged(path: StrPath) -> Iterator[str]:
-    """Yields a hidden name beside `path`. The file or folder made there becomes `path` once it is whole."""
+def staged(path: StrPath, last: str = "") -> Iterator[str]:
+    """Yields a hidden name beside `path`. The file or folder made there becomes `path` once it is whole.
+
+    In a bucket a folder can only move file by file. The file named `last`, without which it is of no use, goes last.
+    """
     folder, name = os.path.split(os.fspath(path).rstrip("/"))
     gfile.makedirs(folder or ".")
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield temporary
-        _rename(temporary, os.path.join(folder, name))
+        _rename(temporary, os.path.join(folder, name), last)
     finally:
         remove(temporary)
 
 
-def _rename(origin: str, path: str) -> None:
-    if origin.startswith("ram://") and gfile.isdir(origin):  # There a folder would move without its files.
+def _rename(origin: str, path: str, last: str = "") -> None:
+    if is_remote(origin) and gfile.isdir(origin):
         gfile.makedirs(path)
-        for inner in _walk(origin):
+        for inner in sorted(_walk(origin), key=lambda inner: os.path.basename(inner) == last):
             gfile.makedirs(os.path.dirname(target := path + inner.removeprefix(origin)))
             gfile.rename(inner, target, overwrite=True)
     else:

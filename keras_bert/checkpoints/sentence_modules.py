@@ -115,7 +115,7 @@ def read(source: Source) -> Modules | None:
         "similarity": (model.get("similarity_fn_name") or "cosine").removesuffix("_product"),
         "truncate_dim": model.get("truncate_dim"),
     }
-    tensors = {}
+    tensors: dict[str, StoredTensor] = {}
     for index, module in enumerate(modules[2 : 2 + kinds.count("Dense")]):
         settings["dense"].append(spec := _dense_spec(source, module["path"]))
         found = open_tensors(_subfolder(source, module["path"]))

@@ -28,7 +28,7 @@ def define(f: flags.Flags) -> None:
     f.switch("next_sentence", "Make pairs for the next-sentence task. Off makes single segments.", True)
     f.switch("gzip_compress", "Compress the shards.")
     f.switch("use_v2_feature_names", "Write input_word_ids and input_type_ids, as the Model Garden does.")
-    f.whole("num_workers", "Processes on this machine. By default one for each core.")
+    f.whole("num_workers", "Processes on this machine. By default one for each core. With beam, the cluster's workers.")
     f.choice("runner", "With beam, flags that are not listed here go to the pipeline.", ["local", "beam"], "local")
     f.text("beam_runner", "Beam's own --runner, such as DataflowRunner or FlinkRunner.", "FnApiRunner")
 
@@ -45,7 +45,10 @@ def run(f: flags.Flags, *pipeline_arguments: str) -> None:
     options = f.fill(RecordOptions, masking=f.fill(MaskingRule))
     runner: Runner
     if f.runner == "beam":
-        runner = BeamRunner([f"--runner={f.beam_runner}", *pipeline_arguments])
+        if f.tfds_name and not f.tfds_data_dir and f.beam_runner not in ("FnApiRunner", "DirectRunner"):
+            raise InputError("Give a --tfds_data_dir that all workers can reach, or each would download --tfds_name.")
+        workers = [f"--num_workers={f.num_workers}"] if f.num_workers else []
+        runner = BeamRunner([f"--runner={f.beam_runner}", *workers, *pipeline_arguments])
     else:
         runner = LocalRunner(f.num_workers, fork=True)
     held_out = f.held_out_file, f.held_out_fraction

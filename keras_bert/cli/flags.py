@@ -15,6 +15,7 @@ from keras_bert.runs.loop import TrainingOptions
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.workspace import Workspace
 from keras_bert.tasks.label_space import KINDS
+from keras_bert.training import devices
 from keras_bert.training.optimizer import OPTIMIZERS
 from keras_bert.training.precision import DTYPES
 from keras_bert.training.strategy import STRATEGIES, create_strategy
@@ -106,8 +107,8 @@ def max_seq_length(f: Flags, default: int | None = None) -> None:
     f.whole("max_seq_length", "The most tokens in one input, with [CLS] and [SEP].", default, MIN_SEQ_LENGTH)
 
 
-def dtype(f: Flags) -> None:
-    names = [*DTYPES, "mixed_bfloat16", "mixed_float16"]
+def dtype(f: Flags, *others: str) -> None:
+    names = [*DTYPES, "mixed_bfloat16", "mixed_float16", *others]
     f.choice("dtype", "The precision. auto is bfloat16 where that is faster.", names, "float32")
 
 
@@ -242,6 +243,7 @@ def read_workspace(f: Flags) -> Workspace:
         if name != "tpu" and f.given(flag):
             logger.info("--%s is ignored without --use_tpu.", flag)
     strategy = create_strategy(name, f.num_logical_cpus, f.tpu_name or f.master, f.tpu_zone, f.gcp_project)
+    devices.report(strategy)
     return f.fill(Workspace, strategy=strategy, flags=f.values.flag_values_dict())
 
 

@@ -13,6 +13,7 @@ from keras_bert.cli import console
 from keras_bert.cli.flags import Flags
 from keras_bert.errors import InputError
 from keras_bert.runs.callbacks import TerminatedError
+from keras_bert.training import devices
 
 COMMANDS = (
     "quickstart",
@@ -30,6 +31,7 @@ COMMANDS = (
     "probe_layers",
     "export_saved_model",
 )
+_TEXT_COMMANDS = ("build_vocab", "create_pretraining_data")
 _FILE_ERRORS = (OSError, tf.errors.NotFoundError, tf.errors.PermissionDeniedError, tf.errors.FailedPreconditionError)
 
 
@@ -54,6 +56,12 @@ def main(arguments: Sequence[str]) -> int:
         return _fail(str(error))
     except _FILE_ERRORS as error:
         return _fail(getattr(error, "message", str(error)).strip().splitlines()[0])
+    except tf.errors.UnimplementedError as error:
+        if "File system scheme" not in error.message:
+            raise
+        return _fail(
+            f"{error.message.strip()}\nTensorFlow reads local paths and gs://. Mount or copy any other storage."
+        )
     except tf.errors.DataLossError as error:
         return _fail(f"an input file is damaged or cut short: {error.message.strip().splitlines()[0]}")
     except tf.errors.ResourceExhaustedError as error:
@@ -84,6 +92,10 @@ def run(name: str, arguments: Sequence[str]) -> None:
             f"Unexpected argument {rest[0]!r}. Write flags as --name=value, and put quotes around globs."
         )
     flags.note_ignored()
+    if name in _TEXT_COMMANDS:
+        devices.report_cpu()
+    elif "distribution_strategy" not in flags.values:  # The others report theirs when they have set them up.
+        devices.report()
     command.run(flags, *rest)
 
 

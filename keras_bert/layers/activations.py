@@ -6,6 +6,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from keras_bert.layers.gradients import gradients_owned_by_graph
+from keras_bert.layers.graph_kind import is_converted
 
 _Gradient = Callable[[tf.Tensor], tf.Tensor]
 _OUTER, _CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -18,6 +19,8 @@ def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
     """
     if name not in ("gelu", "gelu_erf"):
         return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](x)
+    if name == "gelu_erf" and is_converted():  # TensorFlow's own uses Erfc, which ONNX lacks.
+        return 0.5 * x * (1.0 + tf.math.erf(x / math.sqrt(2)))
     if not training:
         return tf.nn.gelu(x, approximate=name == "gelu")
     with gradients_owned_by_graph():

@@ -46,7 +46,7 @@ class TransformerBlock(keras.layers.Layer):
         positions: tf.Tensor | None = None,
         seed: tf.Tensor | None = None,
         training: bool = False,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
         """[tokens, hidden] to the same, or to [batch * positions, hidden], and the attention maps."""
         rate = self.config.hidden_dropout_prob
         context, maps = self.attention(x, layout=layout, positions=positions, seed=seed)

@@ -7,7 +7,7 @@ the gradient of another function. A seed gives the same mask twice, and is all t
 import keras
 import tensorflow as tf
 
-from keras_bert.layers.layout import in_xla
+from keras_bert.layers.graph_kind import in_xla
 
 
 def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
@@ -18,9 +18,9 @@ def next_seed(generator: keras.random.SeedGenerator) -> tf.Tensor:
     return seed + tf.stack([replica * 100_003, 0])
 
 
-def branch(seed: tf.Tensor | None, number: int) -> tf.Tensor | None:
+def branch(seed: tf.Tensor | None, number: int | tf.Tensor) -> tf.Tensor | None:
     """Another seed for each `number`, for another place in the model."""
-    return None if seed is None else seed + tf.constant([number, 0])
+    return None if seed is None else seed + tf.convert_to_tensor([number, 0])
 
 
 def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:

@@ -2,8 +2,10 @@
 
 Between layers a batch is a flat list of tokens, [tokens, hidden]. Only attention needs rows. `UnpaddedLayout` leaves
 padding out of the list, so dense layers never see it. `PaddedLayout` keeps it in, for XLA and TPUs, which need static
-shapes. The layers do not know which one they have, and the results are equal.
+shapes. `grouping.py` has a third. The layers do not know which one they have, and the results are equal.
 """
+
+from collections.abc import Callable
 
 import tensorflow as tf
 
@@ -11,19 +13,13 @@ from keras_bert.layers.gradients import gradients_owned_by_graph
 
 MASKED = -10000.0  # Added to a score, this makes its probability exactly 0, and it fits float16.
 
-
-def in_xla() -> bool:
-    """Whether the graph being built will be compiled by XLA, as all of a TPU's work is."""
-    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+# From the tokens' queries, keys and values, their layout, any wanted positions and a seed, to contexts and maps.
+Attention = Callable[[tf.Tensor, "PaddedLayout", tf.Tensor | None, tf.Tensor | None], tuple[tf.Tensor, tf.Tensor]]
 
 
 def shape_of(tensor: tf.Tensor) -> list[int | tf.Tensor]:
     """The shape, as Python numbers where it is known."""
     return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
-
-
-def make_layout(mask: tf.Tensor, num_heads: int, causal: bool, training: bool) -> "PaddedLayout":
-    return PaddedLayout(mask, num_heads, causal) if in_xla() else UnpaddedLayout(mask, num_heads, causal, training)
 
 
 class PaddedLayout:
@@ -44,11 +40,17 @@ class PaddedLayout:
     def unflatten(self, x: tf.Tensor) -> tf.Tensor:
         """[tokens, hidden] to [batch, length, hidden], with zeros for padding."""
         rows = tf.reshape(x, [self.batch, self.length, x.shape[-1]])
-        return rows * tf.cast(self.real, x.dtype)[..., None]
+        return rows * tf.expand_dims(tf.cast(self.real, x.dtype), 2)
 
     def pick(self, x: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
         """[tokens, hidden] to [batch * positions, hidden]."""
         return tf.gather(x, tf.reshape(tf.gather(self.slots, positions, batch_dims=1), [-1]))
+
+    def attend(
+        self, attention: Attention, qkv: tf.Tensor, positions: tf.Tensor | None, seed: tf.Tensor | None
+    ) -> tuple[tf.Tensor, tf.Tensor | None]:
+        """Here, on all the rows at once."""
+        return attention(qkv, self, positions, seed)
 
     def split_heads(self, qkv: tf.Tensor) -> list[tf.Tensor]:
         """[tokens, 3 * hidden] to queries, keys and values, each [batch, heads, width, head size]."""
@@ -61,10 +63,10 @@ class PaddedLayout:
 
     def attention_bias(self, positions: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor:
         """0 where a query may attend to a key and `MASKED` elsewhere, [batch, 1, 1 or queries, width]."""
-        allowed = self.real[:, None, None, : self.width]
+        allowed = tf.reshape(self.real[:, : self.width], [self.batch, 1, 1, self.width])
         if self.causal:
             keys = tf.range(self.width)
-            allowed &= keys <= (keys[:, None] if positions is None else positions[:, None, :, None])
+            allowed &= keys <= tf.expand_dims(keys if positions is None else tf.expand_dims(positions, 1), -1)
         return tf.cast(tf.where(allowed, 0.0, MASKED), dtype)
 
     def full_maps(self, maps: tf.Tensor) -> tf.Tensor:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert.layers.layout import in_xla
+from keras_bert.layers.graph_kind import is_plain
 
 _FUSED_FROM = 64 * 768
 
@@ -24,7 +24,7 @@ class LayerNorm(keras.layers.Layer):
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
         # The fused kernel is oneDNN's, which TensorFlow turns on for CPUs with bfloat16 but not for all others.
         # Without it that route is six times slower, and a float32 export may be served anywhere.
-        if x.dtype == tf.bfloat16 and not training and tf.inside_function() and not in_xla():
+        if x.dtype == tf.bfloat16 and not training and tf.inside_function() and not is_plain():
             # It takes longer to set up than a few tokens take without it.
             return tf.cond(tf.size(x) > _FUSED_FROM, lambda: self._fusable(x), lambda: self._plain(x))
         return self._plain(x)

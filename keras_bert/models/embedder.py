@@ -166,7 +166,10 @@ class BertEmbedder(BertTask):
         return Objective(loss=embedding_loss, whole_batch=True)
 
     def finish(self, logits: tf.Tensor) -> Outputs:
-        return {"embedding": logits[..., : self.dimensions]}
+        return {"embedding": logits[:, : self.dimensions]}
+
+    def named_outputs(self, inputs: Inputs) -> Outputs:
+        return self.serve_ids(inputs)
 
     # Text and prompts.
 

@@ -14,9 +14,12 @@ from keras_bert.layers import dense, dropout
 from keras_bert.layers.block import TransformerBlock
 from keras_bert.layers.embeddings import Embeddings
 from keras_bert.layers.gradients import gradients_owned_by_graph
+from keras_bert.layers.graph_kind import in_xla, is_plain
+from keras_bert.layers.grouping import make_layout
 from keras_bert.layers.initializers import truncated_normal
-from keras_bert.layers.layout import PaddedLayout, in_xla, make_layout, shape_of
+from keras_bert.layers.layout import PaddedLayout, shape_of
 from keras_bert.models.feeding import ids
+from keras_bert.models.limits import RequestLimits
 from keras_bert.models.pretrained import Claim, Pretrained
 from keras_bert.models.signatures import ExportOptions, Signature, vector_signatures
 from keras_bert.text.packing import INPUT_NAMES, Inputs
@@ -59,6 +62,7 @@ class BertEncoder(Pretrained):
         self.config = config
         self.tokenizer = tokenizer
         self.recompute = recompute
+        self.limits: RequestLimits | None = None  # An export sets them on its own copy.
         self.frozen_layers: int = shared_with.frozen_layers if shared_with else 0
         self.lora_rank: int = shared_with.lora_rank if shared_with else 0
         self.embeddings, self.blocks, self.pooler = shared_with._parts() if shared_with else self._new_parts()
@@ -160,6 +164,7 @@ class BertEncoder(Pretrained):
         output_attentions: bool = False,
         positions: tf.Tensor | None = None,
         use_dropout: bool = True,
+        seed: tf.Tensor | None = None,
     ) -> dict[str, Any]:
         """Encodes `input_word_ids`, with optional `input_mask` and `input_type_ids`, each [batch, length].
 
@@ -170,18 +175,18 @@ class BertEncoder(Pretrained):
         `attention_maps`, [batch, heads, length, length].
 
         With `positions`, [batch, n], `sequence_output` is [batch, n, hidden] and the last block computes no others.
-        Without `use_dropout` there is none even in training.
+        Without `use_dropout` there is none even in training. With a `seed` of two integers there always is.
         """
         inputs = self._read(inputs)
         word_ids, mask, type_ids = inputs["input_word_ids"], inputs["input_mask"], inputs["input_type_ids"]
-        layout = make_layout(mask, self.config.num_attention_heads, self.config.causal, training)
+        layout = make_layout(mask, self.config, training, output_attentions)
         position_ids = tf.zeros_like(word_ids) + tf.range(layout.length)
         pooled_at = self._pooled_position(layout, position_ids)
         wanted = None if positions is None else tf.concat([pooled_at, tf.cast(positions, tf.int32)], 1)
         if wanted is not None and (output_hidden_states or output_attentions):
             raise InputError("positions cannot be combined with output_hidden_states or output_attentions.")
 
-        seed = self.next_seed(training and use_dropout)
+        seed = self.next_seed(training and use_dropout) if seed is None else seed
         x = self.embeddings(*(layout.flatten(grid) for grid in (word_ids, type_ids, position_ids)), seed=seed)
         if in_xla():
             x = self._spoil_faulty_rows(x, inputs, layout)
@@ -204,7 +209,7 @@ class BertEncoder(Pretrained):
             outputs = {"sequence_output": layout.unflatten(x), "pooled_output": self.pooler(layout.pick(x, pooled_at))}
         else:
             rows = tf.reshape(x, [*shape_of(wanted), self.config.hidden_size])
-            rows *= tf.cast(tf.gather(layout.real, wanted, batch_dims=1), rows.dtype)[..., None]
+            rows *= tf.expand_dims(tf.gather(tf.cast(layout.real, rows.dtype), wanted, batch_dims=1), 2)
             outputs = {"sequence_output": rows[:, 1:], "pooled_output": self.pooler(rows[:, 0])}
         if output_hidden_states:
             outputs["encoder_outputs"] = [layout.unflatten(state) for state in states]
@@ -232,9 +237,9 @@ class BertEncoder(Pretrained):
         columns = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
         rows = {name: tf.reshape(column, [batch * count, length]) for name, column in columns.items()}
         filled = tf.cast(rows["input_mask"][:, 0], tf.bool)
-        if in_xla():
+        if is_plain():
             pooled = self.pool(rows, training)
-            pooled *= tf.cast(filled, pooled.dtype)[:, None]
+            pooled *= tf.expand_dims(tf.cast(filled, pooled.dtype), 1)
         else:
             places = tf.cast(tf.where(filled), tf.int32)
             pooled = self.pool({name: tf.gather_nd(column, places) for name, column in rows.items()}, training)
@@ -257,7 +262,9 @@ class BertEncoder(Pretrained):
             "input_mask": tf.cast(inputs.get("input_mask", tf.ones_like(word_ids)), tf.int32),
             "input_type_ids": tf.cast(inputs.get("input_type_ids", tf.zeros_like(word_ids)), tf.int32),
         }
-        return whole if in_xla() else ids.checked(whole, self.config)
+        if is_plain():
+            return whole
+        return ids.checked(self.limits.enforce_tokens(whole) if self.limits else whole, self.config)
 
     def _spoil_faulty_rows(self, x: tf.Tensor, inputs: Inputs, layout: PaddedLayout) -> tf.Tensor:
         """XLA cannot raise an error, so an id outside its table gives NaN rather than plausible numbers."""
@@ -272,6 +279,7 @@ class BertEncoder(Pretrained):
         output_attentions: bool = False,
         positions: keras.KerasTensor | None = None,
         use_dropout: bool = True,
+        seed: keras.KerasTensor | None = None,
     ) -> dict[str, Any]:
         batch, length = inputs["input_word_ids"].shape
         hidden, heads = self.config.hidden_size, self.config.num_attention_heads

@@ -51,7 +51,7 @@ class BertMultipleChoice(BertTask):
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """Inputs of [batch, choices, length] to logits of [batch, choices]."""
         logits = self.head(self.drop(self.encoder.pool(inputs, training), training))
-        return tf.where(tf.cast(inputs["input_mask"][..., 0], tf.bool), logits[..., 0], MASKED)
+        return tf.where(tf.cast(inputs["input_mask"][:, :, 0], tf.bool), logits[:, :, 0], MASKED)
 
     def heads(self) -> Parts:
         return {"classifier": self.head}

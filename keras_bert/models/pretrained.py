@@ -15,8 +15,9 @@ from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.checkpoints.slots import WORDS, Slot, check_complete
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
-from keras_bert.layers import dense, initializers
-from keras_bert.models.signatures import ExportOptions, Signature
+from keras_bert.layers import dense, graph_kind, initializers
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature
+from keras_bert.text.packing import Inputs, id_specs
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.training.keras_internals import PrebuiltModel
@@ -42,6 +43,7 @@ class Pretrained(PrebuiltModel):
     ARCHITECTURE: ClassVar[str] = ""  # The name that a model folder knows this kind of model by.
     OTHER_TENSOR_NAMES: ClassVar[Mapping[str, str | None]] = {}  # Other programs' names for the head's tensors.
     WORD_TENSORS: ClassVar[tuple[str, ...]] = ()  # The head's tensors that have a row for each token.
+    ID_RANK: ClassVar[int] = 2  # Of a batch of ids.
     config: BertConfig
     tokenizer: BertTokenizer | None
     load_report: reading.LoadReport | None = None
@@ -65,6 +67,18 @@ class Pretrained(PrebuiltModel):
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         raise NotImplementedError
+
+    def named_outputs(self, inputs: Inputs) -> Outputs:
+        """What `call` gives, for a format that has no strings to finish it with."""
+        outputs = self(inputs, training=False)
+        return outputs if isinstance(outputs, dict) else {"logits": outputs}
+
+    def export(self, filepath: str, format: str = "tf_saved_model", *args: Any, **kwargs: Any) -> None:
+        """Keras's own export, which takes the three id inputs. `kb.export_saved_model` takes strings."""
+        if len(args) < 2:
+            kwargs.setdefault("input_signature", [id_specs(self.ID_RANK)])
+        with graph_kind.for_a_server() if format == "tf_saved_model" else graph_kind.plain_ops():
+            super().export(filepath, format, *args, **kwargs)
 
     def served_lengths(self, max_seq_length: int | None) -> tuple[int, int]:
         """The tokens that an export reads, and those that its Hub preprocessor pads to."""

@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 Guesses = list[tuple[str, float]]  # For one mask.
 
 TOP_WORDS = 5
+_MASKS_AT_ONCE = 256
 _WORDS, _NEXT_SENTENCE = "masked_lm_logits", "next_sentence_logits"
 _RECORDS_ONLY = "A BertPretrainer trains on records. Read shards with pretraining_dataset()."
 
@@ -146,7 +147,7 @@ class BertPretrainer(BertTask):
         return pack_texts(tokenizer, texts, self.max_seq_length, not self.static_shapes)
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
-        fill_mask = Signature.on_texts(lambda texts: self._top_words(self.read(texts), TOP_WORDS), "text")
+        fill_mask = Signature.on_texts(lambda texts: self._top_words(self.read(texts), TOP_WORDS, options), "text")
         vectors = vector_signatures(self.require_tokenizer(), self.config.max_position_embeddings, options)
         return vectors | {"fill_mask": fill_mask}
 
@@ -179,24 +180,41 @@ class BertPretrainer(BertTask):
             )
         return results[0] if isinstance(texts, str) else results
 
-    def _top_words(self, inputs: Inputs, top_k: int) -> Outputs:
+    def _top_words(self, inputs: Inputs, top_k: int, options: ExportOptions | None = None) -> Outputs:
         """The graph code that `fill_mask` and the export share. Rows with fewer masks are padded with "" and 0."""
         tokenizer = self.require_tokenizer()
         is_mask = (inputs["input_word_ids"] == tokenizer.vocabulary.mask_id) & (inputs["input_mask"] > 0)
         counts = tf.reduce_sum(tf.cast(is_mask, tf.int32), 1)
-        most = tf.maximum(tf.reduce_max(counts), 0)
-        positions = tf.math.top_k(tf.cast(is_mask, tf.int32), most).indices
-        read_at = tf.maximum(positions - 1, 0) if self.config.causal else positions
-        states = self.encoder(inputs, training=False, positions=read_at)["sequence_output"]
-
-        logits = self._word_logits(tf.boolean_mask(states, tf.sequence_mask(counts, most)))  # [masks, vocabulary]
-        probabilities, best = tf.math.top_k(tf.nn.softmax(logits[:, : tokenizer.vocab_size]), top_k)
+        if options:
+            inputs = options.limits.enforce("max_masks", tf.reduce_sum(counts), inputs)
+        places = tf.where(is_mask)  # [masks, 2]: row and position
+        read_at = tf.maximum(places - [0, 1], 0) if self.config.causal else places
+        encoded = options.encode(inputs) if options else self.encoder(inputs, training=False)
+        probabilities, best = self._likeliest(tf.gather_nd(encoded["sequence_output"], read_at), top_k)
 
         def by_text(values: tf.Tensor) -> tf.Tensor:
             return tf.RaggedTensor.from_row_lengths(values, counts, validate=False).to_tensor()
 
         tokens = tokenizer.ids_to_words(best)
         return {"tokens": by_text(tokens), "probabilities": by_text(probabilities), "num_masks": counts}
+
+    def _likeliest(self, states: tf.Tensor, top_k: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """Probabilities and ids, [masks, top_k]. The logits of all the masks at once could take gigabytes."""
+
+        def add_some(probabilities: tf.Tensor, best: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            done = tf.shape(best)[0]
+            logits = self._word_logits(tf.cast(states[done : done + _MASKS_AT_ONCE], self.compute_dtype))
+            found = tf.math.top_k(tf.nn.softmax(logits[:, : self.require_tokenizer().vocab_size]), top_k)
+            return tf.concat([probabilities, found.values], 0), tf.concat([best, found.indices], 0)
+
+        probabilities, best = tf.while_loop(
+            lambda _, best: tf.shape(best)[0] < tf.shape(states)[0],
+            add_some,
+            (tf.zeros([0, top_k]), tf.zeros([0, top_k], tf.int32)),
+            shape_invariants=(tf.TensorShape([None, top_k]),) * 2,
+            parallel_iterations=1,
+        )
+        return probabilities, best
 
     # Feeding. A record holds its own labels.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_bert.models.limits import RequestLimits
 from keras_bert.models.pooling import mean_over_tokens
 from keras_bert.text.packing import INPUT_NAMES, Inputs, id_specs
 from keras_bert.text.preprocessor import pack_texts
@@ -65,11 +66,13 @@ class ExportOptions:
         max_seq_length: The most tokens that are read at once.
         max_text_tokens: How far into a text windows may reach.
         encode: The model's encoder, traced once for all the signatures that use it.
+        limits: The export enforces all of them but `max_masks` by itself.
     """
 
     max_seq_length: int
     max_text_tokens: int
     encode: Callable[[Inputs], dict[str, Any]]
+    limits: RequestLimits = dataclasses.field(default_factory=RequestLimits)
 
 
 def token_embeddings(tokenizer: BertTokenizer, options: ExportOptions) -> Signature:

@@ -22,7 +22,7 @@ from keras_bert.models.feeding.fitting import FedModel
 from keras_bert.models.pretrained import Pretrained, Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.tasks.label_space import label_key
-from keras_bert.text.packing import Inputs, id_specs
+from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training.objectives import Objective
@@ -190,12 +190,6 @@ class BertTask(Pretrained, FedModel, metaclass=_BuiltOnConstruction):
             token = tf.ones([1] * self.ID_RANK, tf.int32)
             self.call({"input_word_ids": 0 * token, "input_mask": token, "input_type_ids": 0 * token})
         self.current_objectives()
-
-    def export(self, filepath: str, *args: Any, **kwargs: Any) -> None:
-        """Keras's own export, which takes the three id inputs. `kb.export_saved_model` takes strings."""
-        if len(args) < 3:
-            kwargs.setdefault("input_signature", [id_specs(self.ID_RANK)])
-        super().export(filepath, *args, **kwargs)
 
     # Storing.
 

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 # What a run that has no record of these must have had.
-_ADDED_LATER = {
+_ADDED_LATER: dict[str, object] = {
     "lora_rank": 0,
     "keep_best": None,
     "class_weight": None,

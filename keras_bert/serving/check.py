@@ -1,5 +1,7 @@
 """Comparing a reloaded export with the model that the caller gave."""
 
+import re
+
 import numpy as np
 import tensorflow as tf
 
@@ -16,7 +18,13 @@ def check_export(path: str, servable: Servable) -> None:
     loaded = tf.saved_model.load(path)
     for name, request in servable.requests.items():
         reference = servable.references[name]
-        actual, expected = loaded.signatures[name](**request), reference.function(*request.values())
+        try:
+            actual = loaded.signatures[name](**request)
+        except tf.errors.InvalidArgumentError as error:
+            if not (limit := re.search(r"max_\w+=\d+", error.message)):
+                raise
+            raise InputError(f"{limit[0]} is too low even for the export's own warm-up requests.") from None
+        expected = reference.function(*request.values())
         stable = [key for key in expected if key not in reference.unstable]
         for key in [key for key in stable if expected[key].dtype.is_floating] or stable:
             if key not in actual or not _agree(actual[key], expected[key], servable.is_float32):
@@ -36,7 +44,12 @@ def _agree(actual: tf.Tensor, expected: tf.Tensor, is_float32: bool) -> bool:
     if is_float32:
         scale = max(1.0, float(np.median(np.abs(wanted))))
         return bool(np.allclose(found, wanted, FLOAT32_TOLERANCE, FLOAT32_TOLERANCE * scale))
-    return _root_mean_square(found - wanted) <= LOW_PRECISION_TOLERANCE * max(1.0, _root_mean_square(wanted))
+    return relative_error(found, wanted) <= LOW_PRECISION_TOLERANCE
+
+
+def relative_error(found: np.ndarray, wanted: np.ndarray, least_size: float = 1.0) -> float:
+    """The error's root mean square as a share of the values' own, or of `least_size` if they are smaller."""
+    return _root_mean_square(found - wanted) / max(least_size, _root_mean_square(wanted))
 
 
 def _root_mean_square(values: np.ndarray) -> float:

@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from keras_bert import files
 from keras_bert.errors import InputError
+from keras_bert.layers.graph_kind import for_a_server
+from keras_bert.models.limits import RequestLimits
 from keras_bert.models.pretrained import Pretrained
-from keras_bert.models.signatures import Signature
+from keras_bert.models.signatures import Outputs, Signature
 from keras_bert.serving import own_models, warmup
 from keras_bert.serving.check import check_export
 from keras_bert.serving.servable import servable_of
@@ -26,6 +28,7 @@ def export_saved_model(
     dtype: str = "float32",
     max_text_tokens: int = DEFAULT_TEXT_TOKENS,
     sample_inputs: Mapping[str, ArrayLike] | None = None,
+    limits: RequestLimits | None = None,
 ) -> str:
     """Writes a SavedModel that takes strings. It appears in `export_dir` only once it has been reloaded and checked.
 
@@ -42,39 +45,47 @@ def export_saved_model(
         max_text_tokens: How far into a text windows reach, which bounds a request's cost.
         sample_inputs: For a model of your own: a batch by input name, for the warm-up and the check. A subclassed
             model needs it, and is called on such a dict, or on the strings if "text" is the only name.
+        limits: The most that one request may ask for.
     """
     export_dir = os.fspath(export_dir)
     if not isinstance(model, keras.Model):
         raise InputError(f"Only a Keras model can be exported, not a {type(model).__name__}.")
     if files.gfile.exists(export_dir) and (not files.gfile.isdir(export_dir) or files.gfile.listdir(export_dir)):
         raise InputError(f"{export_dir} already exists. Export to a new version, such as next_version(base) gives.")
-    if dtype.removeprefix("mixed_") == "float16":
-        raise InputError("An export's dtype is float32, bfloat16 or auto.")
+    if dtype.removeprefix("mixed_") in ("float16", "int8"):
+        raise InputError("A SavedModel's dtype is float32, bfloat16 or auto. For int8, export to LiteRT.")
     policy = policy_for(dtype, training=False)
-    if isinstance(model, Pretrained):
-        if sample_inputs is not None:
-            raise InputError("sample_inputs is for a Keras model of your own. Leave it out.")
-        servable = servable_of(model, policy, max_seq_length, max_text_tokens)
-    elif max_seq_length is not None:
+    if isinstance(model, Pretrained) and sample_inputs is not None:
+        raise InputError("sample_inputs is for a Keras model of your own. Leave it out.")
+    if not isinstance(model, Pretrained) and max_seq_length is not None:
         raise InputError("A model of your own reads as many tokens as its BertPreprocessor. Leave max_seq_length out.")
-    else:
-        servable = own_models.servable_of(model, policy, sample_inputs)
 
-    with files.staged(export_dir) as temporary:
+    limits = limits or RequestLimits()
+    with files.staged(export_dir, last="saved_model.pb") as temporary, for_a_server():
+        if isinstance(model, Pretrained):
+            servable = servable_of(model, policy, max_seq_length, max_text_tokens, limits)
+        else:
+            servable = own_models.servable_of(model, policy, sample_inputs)
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(servable.module, temporary, _traced(servable.signatures), options)
+        tf.saved_model.save(servable.module, temporary, _traced(servable.signatures, limits), options)
         warmup.write_warmup(temporary, servable.requests)
-        check_export(temporary, servable)
+        with tf.device("CPU"):  # A GPU rounds float32 products to 10 bits, which would fail the check.
+            check_export(temporary, servable)
     return export_dir
 
 
-def _traced(signatures: dict[str, Signature]) -> dict[str, tf.types.experimental.ConcreteFunction]:
+def _traced(
+    signatures: dict[str, Signature], limits: RequestLimits
+) -> dict[str, tf.types.experimental.ConcreteFunction]:
     """A signature that has two names is traced once."""
-    graphs = {}
-    for signature in signatures.values():
-        if id(signature) not in graphs:
-            function = tf.function(signature.function, input_signature=signature.inputs, autograph=False)
-            graphs[id(signature)] = function.get_concrete_function()
+
+    def trace(signature: Signature) -> tf.types.experimental.ConcreteFunction:
+        def limited(*columns: tf.Tensor) -> Outputs:
+            return signature.function(*limits.enforce_size(columns))
+
+        return tf.function(limited, input_signature=signature.inputs, autograph=False).get_concrete_function()
+
+    graphs = {key: trace(signature) for key, signature in {id(each): each for each in signatures.values()}.items()}
     return {name: graphs[id(signature)] for name, signature in signatures.items()}
 
 

@@ -1,7 +1,7 @@
 """TF Hub's common interface for text, so that code written for the Hub's BERT models can call an export."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -10,29 +10,56 @@ from keras_bert.text import codepoints, packing
 from keras_bert.text.preprocessor import pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 
+Module: TypeAlias = tf.__internal__.tracking.AutoTrackable  # A `tf.Module` would not let us set `variables`.
+Function: TypeAlias = Callable[[Any], Any]
+Spec: TypeAlias = tf.TensorSpec | dict[str, tf.TensorSpec]
+
 _TEXTS = tf.TensorSpec([None], tf.string)
 
 
-def _callable_module(function: Callable[[Any], Any], spec: tf.TensorSpec | dict[str, tf.TensorSpec]) -> tf.Module:
-    """Hub's callers may pass `training`. Exports are for inference, so it changes nothing."""
-    traced = tf.function(function, input_signature=[spec], autograph=False)
-    module = tf.Module()
-    module.__call__ = tf.function(lambda inputs, training=False: traced(inputs), autograph=False)
+def _reusable(function: Function, in_training: Function, spec: Spec, variables: Sequence[tf.Variable]) -> Module:
+    """A Reusable SavedModel. It lists its own variables, so that it can be held, trained and saved alone."""
+    module = Module()
+    module.__call__ = tf.function(
+        lambda inputs, training=False: (in_training if training else function)(inputs), autograph=False
+    )
     for training in (False, True):
         module.__call__.get_concrete_function(spec, training=training)
+    module.variables, module.trainable_variables = list(variables), list(variables)
+    module.regularization_losses = []
     return module
 
 
-def encoder_module(encoder: BertEncoder) -> tf.Module:
-    def encode(inputs: packing.Inputs) -> dict[str, Any]:
-        outputs = encoder(inputs, training=False, output_hidden_states=True)
+def _traced(function: Function, spec: Spec) -> Function:
+    return tf.function(function, input_signature=[spec], autograph=False)
+
+
+def _callable_module(function: Function, spec: Spec) -> Module:
+    traced = _traced(function, spec)
+    return _reusable(traced, traced, spec, [])
+
+
+def root_module(encoder: BertEncoder, tokenizer: BertTokenizer, seq_length: int) -> Module:
+    """It takes strings to the encoder's outputs, and has the `preprocessor` and the `encoder` apart."""
+
+    def encode(inputs: packing.Inputs, seed: tf.Tensor | None = None) -> dict[str, Any]:
+        # Not `training`: its hand-written derivatives cannot be saved.
+        outputs = encoder(inputs, training=False, output_hidden_states=True, seed=seed)
         outputs = tf.nest.map_structure(lambda output: tf.cast(output, tf.float32), outputs)
         return {**outputs, "default": outputs["pooled_output"]}
 
-    return _callable_module(encode, packing.id_specs())
+    specs, variables = packing.id_specs(), [weight.value for weight in encoder.weights]
+    plain = _traced(encode, specs)
+    with_dropout = _traced(lambda inputs: encode(inputs, tf.random.uniform([2], 0, 2**30, tf.int32)), specs)
+    preprocessor = preprocessor_module(tokenizer, seq_length)
+    read = preprocessor.__call__
+    root = _reusable(lambda texts: plain(read(texts)), lambda texts: with_dropout(read(texts)), _TEXTS, variables)
+    root.preprocessor, root.encoder = preprocessor, _reusable(plain, with_dropout, specs, variables)
+    root.encoder_with_dropout = with_dropout  # Keras's TFSMLayer takes a second function for training.
+    return root
 
 
-def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> tf.Module:
+def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> Module:
     vocabulary, markers = tokenizer.vocabulary, tokenizer.vocabulary.markers
 
     def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:

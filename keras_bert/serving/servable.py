@@ -5,9 +5,11 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_bert.errors import InputError
+from keras_bert.models.limits import RequestLimits
 from keras_bert.models.pretrained import Pretrained
 from keras_bert.models.signatures import ExportOptions, Signature, token_embeddings
 from keras_bert.serving import hub_interface, warmup
+from keras_bert.text.packing import Inputs
 
 
 class Servable(NamedTuple):
@@ -20,7 +22,9 @@ class Servable(NamedTuple):
     is_float32: bool
 
 
-def servable_of(model: Pretrained, policy: str, max_seq_length: int | None, max_text_tokens: int) -> Servable:
+def servable_of(
+    model: Pretrained, policy: str, max_seq_length: int | None, max_text_tokens: int, limits: RequestLimits
+) -> Servable:
     if (tokenizer := model.tokenizer) is None:
         raise InputError("The model has no vocabulary to export. Give it a tokenizer, or name one with --vocab_file.")
     length, hub_length = model.served_lengths(max_seq_length)
@@ -29,15 +33,17 @@ def servable_of(model: Pretrained, policy: str, max_seq_length: int | None, max_
     # A copy has plain variables of the right type, whatever strategy, optimizer and adapters the model trained with.
     is_resized = model.settings().get("max_seq_length", length) != length
     served = model.copy(dtype=policy, max_seq_length=length) if is_resized else model.copy(dtype=policy)
-    module = tf.Module()
+    module = hub_interface.root_module(served.encoder, tokenizer, hub_length)
     module.weights = [weight.value for weight in served.weights]
-    module.encoder = hub_interface.encoder_module(served.encoder)
-    module.preprocessor = hub_interface.preprocessor_module(tokenizer, hub_length)
+    served.encoder.limits = limits  # Only now: the Hub's interface is traced, and is for the user's own batches.
+
+    def encode(inputs: Inputs) -> dict[str, tf.Tensor]:
+        return dict(module.encoder.__call__(limits.enforce_tokens(inputs)))
 
     def signatures_of(owner: Pretrained, options: ExportOptions) -> dict[str, Signature]:
         return {"token_embeddings": token_embeddings(tokenizer, options), **owner.serving_signatures(options)}
 
-    signatures = signatures_of(served, ExportOptions(length, max_text_tokens, module.encoder.__call__))
+    signatures = signatures_of(served, ExportOptions(length, max_text_tokens, encode, limits))
     references = signatures_of(model, ExportOptions(length, max_text_tokens, model.encoder))
     if is_resized:  # The caller's model would cut texts elsewhere, so it answers only for ids.
         on_copy = signatures_of(served, ExportOptions(length, max_text_tokens, served.encoder))

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert import files
+from keras_bert.models.pretrained import Pretrained
 from keras_bert.text.preprocessor import pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import MASK
@@ -22,8 +23,7 @@ def sample_request(
     specs: Sequence[tf.TensorSpec], tokenizer: BertTokenizer | None = None, max_length: int = 0
 ) -> Request:
     """Texts for each input of strings, their ids for the encoder's inputs, and ones for any other."""
-    mask = tokenizer.vocabulary.markers.mask if tokenizer else MASK
-    texts = tf.constant([text.format(mask=mask) for text in _TEXTS])
+    texts = _texts(tokenizer)
     ids = pack_texts(tokenizer, (texts,), max_length, pad_to_longest=True) if tokenizer else {}
 
     def column(spec: tf.TensorSpec) -> tf.Tensor:
@@ -35,6 +35,21 @@ def sample_request(
         return tf.gather(texts, np.indices(shape).sum(0) % len(_TEXTS))
 
     return {spec.name: column(spec) for spec in specs}
+
+
+def sample_ids(model: Pretrained, length: int) -> list[dict[str, np.ndarray]]:
+    """Single rows of this length: the sample texts or, with no tokenizer, a run of ids."""
+    if model.tokenizer is None:
+        mask = (np.arange(length) <= length // 2).astype(np.int32)
+        ids = np.arange(length, dtype=np.int32) % model.config.vocab_size
+        return [{"input_word_ids": ids * mask, "input_mask": mask, "input_type_ids": 0 * mask}]
+    inputs = pack_texts(model.tokenizer, (_texts(model.tokenizer),), length, pad_to_longest=False)
+    return [{name: column[row].numpy() for name, column in inputs.items()} for row in range(len(_TEXTS))]
+
+
+def _texts(tokenizer: BertTokenizer | None) -> tf.Tensor:
+    mask = tokenizer.vocabulary.markers.mask if tokenizer else MASK
+    return tf.constant([text.format(mask=mask) for text in _TEXTS])
 
 
 def write_warmup(export_dir: str, requests: dict[str, Request]) -> None:

@@ -1,5 +1,7 @@
 """Choosing devices, and the little that workers must agree on outside the training step."""
 
+import importlib.metadata
+import importlib.util
 import json
 import os
 
@@ -42,8 +44,16 @@ def _tpu_strategy(name: str | None, zone: str | None, project: str | None) -> tf
         tf.config.experimental_connect_to_cluster(resolver)
         tf.tpu.experimental.initialize_tpu_system(resolver)
     except (ValueError, ImportError, RuntimeError, tf.errors.OpError) as error:
-        raise InputError(f"The TPU {tpu!r} cannot be used; check --tpu_name. {str(error).splitlines()[0]}") from None
+        raise InputError(f"The TPU {tpu!r} cannot be used: {str(error).splitlines()[0]}\n{_tpu_advice(tpu)}") from None
     return tf.distribute.TPUStrategy(resolver)
+
+
+def _tpu_advice(tpu: str) -> str:
+    if tpu == "local" and not any(importlib.metadata.distributions(name="tensorflow-tpu")):
+        return "The tensorflow package has no TPU kernels. Install tensorflow-tpu in its place."
+    if tpu != "local" and not tpu.startswith("grpc://") and importlib.util.find_spec("cloud_tpu_client") is None:
+        return "Finding a TPU by its name needs cloud-tpu-client. Install it."
+    return "Check --tpu_name."
 
 
 def _check_tf_config() -> None:

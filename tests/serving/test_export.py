@@ -28,9 +28,17 @@ KINDS = {
     "tagger": (kb.BertTagger, {"label_names": ["O", "B-A", "I-A"], "max_seq_length": 16}),
     "answerer": (kb.BertQuestionAnswerer, {"max_seq_length": 24}),
     "choice": (kb.BertMultipleChoice, {}),
+    "embedder": (kb.BertEmbedder, {"prompts": {"query": "who "}, "dense": [{"units": 8}], "include_prompt": False}),
 }
 TEXTS = ["The cat sat on the [MASK].", "Åda lives in Paris, and Bob in 東京. " * 4, "[MASK] good [MASK]"]
-HOSTILE = [b"", b"\xff\xfe a\xc3", "😀".encode() * 10_000, b"the cat playing, " * 62_000, b"." * 10**6, b"a" * 10**6]
+HOSTILE = [
+    b"",
+    b"\xff\xfe a\xc3",
+    "😀".encode() * 10_000,
+    b"the cat playing, " * 18_000,
+    b"." * 300_000,
+    b"a" * 300_000,
+]
 
 
 class Export(NamedTuple):
@@ -90,6 +98,8 @@ def python_results(export):
         return {"pooled_output": outputs["pooled_output"], "mean_output": mean}
     if export.kind == "classifier":
         return {"logits": model.predict(TEXTS, verbose=0), "label": model.classify(TEXTS)}
+    if export.kind == "embedder":
+        return {"embedding": model.embed(TEXTS)}
     if export.kind == "choice":
         choices = [[text, "a dog"] for text in TEXTS]
         return {"logits": model.predict((TEXTS, choices), verbose=0), "choice": model.choose(TEXTS, choices)}
@@ -209,6 +219,34 @@ def test_fill_mask_is_the_top_of_the_logits(export, caplog):
         export.loaded.signatures["token_ids"](
             **{name: tf.constant(ids) for name, ids in support.id_batch([65], 65).items()}
         )
+
+
+@pytest.mark.parametrize("export", ["pretrainer"], indirect=True)
+def test_fill_mask_takes_many_masks_up_to_its_limit(export):
+    texts = ["[MASK] " * 62, "a [MASK]"] * 5
+    assert_rows_equal(
+        {name: value[8:] for name, value in export.call("fill_mask", texts).items()},
+        export.call("fill_mask", texts[:2]),
+    )
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_masks=4096"):
+        export.call("fill_mask", texts[:1] * 67)
+
+
+@pytest.mark.parametrize("export", ["embedder"], indirect=True)
+def test_each_prompt_has_a_signature(export):
+    assert_rows_equal(export.call("query", TEXTS), {"embedding": export.model.embed(TEXTS, "query")})
+    assert list(export.call("serving_default", TEXTS)) == ["embedding"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["minilm", "multilingual_minilm"])
+def test_published_embedders_through_the_cc_loader(name, cc_loader, tmp_path):
+    expected = np.load(support.shared(f"expected/vectors_{name}.npz"))
+    support.command("export_saved_model", init_checkpoint=support.hub(str(expected["name"])), export_dir=tmp_path / "m")
+    request = "serving_default", {"text": tf.make_tensor_proto([text.encode() for text in expected["texts"]])}
+    [reply] = run_in_cc(cc_loader, tmp_path / "m/1", [request], tmp_path)
+    np.testing.assert_allclose(reply["embedding"], expected["vectors"], atol=1e-4)
+    assert set(reply) == {"embedding", "pooled_output", "mean_output"}  # Earlier releases gave the last two.
 
 
 def test_a_trained_pair_regressor_in_bfloat16(tokenizer, cc_loader, tmp_path):

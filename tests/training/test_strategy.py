@@ -7,7 +7,7 @@ import keras_bert as kb
 from keras_bert.cli import flags, run_pretraining
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.feeder import Feeder
-from keras_bert.training import precision
+from keras_bert.training import devices, precision
 from keras_bert.training.step import TrainableModel
 from keras_bert.training.strategy import create_strategy
 from tests import support
@@ -21,6 +21,8 @@ def tpu(monkeypatch):
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
     monkeypatch.setattr(tf.tpu.experimental, "initialize_tpu_system", calls.initialize)
     monkeypatch.setattr(tf.distribute, "TPUStrategy", calls.strategy)
+    calls.strategy.return_value.extended.worker_devices = ["/device:TPU:0"]
+    calls.strategy.return_value.num_replicas_in_sync = 1
     return calls
 
 
@@ -44,6 +46,25 @@ def test_the_originals_tpu_flags_set_up_in_the_order_tensorflow_needs(tpu):
     assert flags.read_training(f).steps_per_execution == 50
 
 
+@pytest.mark.parametrize("name, advice", [(None, "tensorflow-tpu"), ("node", "cloud-tpu-client")])
+def test_a_tpu_that_cannot_be_used_names_what_to_install(tpu, monkeypatch, name, advice):
+    monkeypatch.delenv("TPU_NAME", raising=False)
+    tpu.initialize.side_effect = RuntimeError("No TPU.")
+    with pytest.raises(kb.InputError, match=advice):
+        create_strategy("tpu", tpu_name=name)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_a_gpu_that_tensorflow_cannot_use_is_warned_of(monkeypatch, caplog, hidden):
+    monkeypatch.setattr(devices, "has_nvidia_gpu", lambda: True)
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "" if hidden else "0")
+    with caplog.at_level("INFO"):
+        devices.report()
+    assert "Devices: the CPU" in caplog.text
+    assert ("`gpu` extra" in caplog.text) is not hidden
+
+
 def test_no_resolver_is_built_without_use_tpu(tpu):
     f = parse("--use_tpu=false", "--tpu_name=node")
     assert flags.read_workspace(f).strategy.num_replicas_in_sync == 1
@@ -57,6 +78,7 @@ def test_no_resolver_is_built_without_use_tpu(tpu):
         (kb.BertTagger, {"num_labels": 2}, [["a", "cats"], ["dog"], ["a"]], [[0, 1], [1], [0]]),
         (kb.BertQuestionAnswerer, {}, (["who"] * 3, ["a cat"] * 3), ["cat"] * 3),
         (kb.BertMultipleChoice, {}, (["a"] * 3, [["cat", "dog"]] * 3), [0, 1, 0]),
+        (kb.BertEmbedder, {}, (["a", "who", "the"], ["cat", "dog", "a"]), [0, 1, 2]),
     ],
 )
 def test_for_a_tpu_batches_are_static_numbers_and_the_step_compiles(cls, settings, x, y, tokenizer, monkeypatch):

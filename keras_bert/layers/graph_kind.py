@@ -1,0 +1,54 @@
+"""What will run the graph that is being built. That decides which ops it may hold, and which way is fastest."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+import tensorflow as tf
+
+_reader = contextvars.ContextVar("reader", default="this process")
+
+
+@contextlib.contextmanager
+def _read_by(reader: str) -> Iterator[None]:
+    token = _reader.set(reader)
+    try:
+        yield
+    finally:
+        _reader.reset(token)
+
+
+def plain_ops() -> contextlib.AbstractContextManager[None]:
+    """Graphs that are traced meanwhile hold only ops that ONNX and LiteRT have. They do not skip padding.
+
+    A task's own `export` does this by itself. Use it around the `export` of a Keras model that holds an encoder.
+
+    >>> with kb.plain_ops():
+    ...     graph = tf.function(kb.BertEncoder(config)).get_concrete_function({"input_ids": tf.ones([1, 4], tf.int32)})
+    >>> "Assert" in str(graph.graph.as_graph_def())
+    False
+    """
+    return _read_by("a converter")
+
+
+def for_a_server() -> contextlib.AbstractContextManager[None]:
+    """Graphs that are traced meanwhile do not depend on this machine's devices."""
+    return _read_by("a server")
+
+
+def in_xla() -> bool:
+    """Whether XLA will compile it, as it does all of a TPU's work."""
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def is_converted() -> bool:
+    return _reader.get() == "a converter"
+
+
+def is_plain() -> bool:
+    """Whether it may have no assertions, and no shapes that depend on values."""
+    return is_converted() or in_xla()
+
+
+def runs_on_a_gpu() -> bool:
+    return _reader.get() == "this process" and bool(tf.config.get_visible_devices("GPU"))

@@ -1,0 +1,39 @@
+"""Saying which devices do the work, since TensorFlow falls back on the CPU without a word."""
+
+import glob
+import logging
+import os
+
+import tensorflow as tf
+
+from keras_bert.cores import available_cores
+
+logger = logging.getLogger(__name__)
+
+
+def report_cpu() -> None:
+    """For work that no accelerator could do."""
+    logger.info("Devices: the CPU, %d cores.", available_cores())
+
+
+def report(strategy: tf.distribute.Strategy | None = None) -> None:
+    """Logs the strategy's devices, or the one that TensorFlow picks, and warns of a GPU that it cannot use."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if strategy is not None and strategy is not tf.distribute.get_strategy():
+        local = ", ".join(device.partition("device:")[2] for device in strategy.extended.worker_devices)
+        logger.info("Devices: %s. Replicas in all: %d.", local, strategy.num_replicas_in_sync)
+    elif gpus:
+        logger.info("Devices: GPU:0 (%s).", tf.config.experimental.get_device_details(gpus[0]).get("device_name"))
+    else:
+        report_cpu()
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not gpus and not is_hidden and has_nvidia_gpu():
+        logger.warning(
+            "This machine has an NVIDIA GPU that TensorFlow cannot use. Install this package's `gpu` extra, which "
+            "brings CUDA. To see what TensorFlow lacks, set TF_CPP_MIN_LOG_LEVEL=0."
+        )
+
+
+def has_nvidia_gpu() -> bool:
+    """By the driver's device files, or its library under WSL."""
+    return bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/usr/lib/wsl/lib/libcuda.so*"))
