@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export TF_CPP_MIN_LOG_LEVEL ?= 3
+# pip does not compile the many modules that are never imported, so Python must keep those that it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test test-slow lint benchmark benchmark-tokenizers benchmark-data-prep benchmark-python
+.PHONY: benchmark-pretraining benchmark-requests
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
 
+# A file stays on one worker, so that its fixtures are made once. Tiny models gain nothing from more threads.
 test: .venv/installed
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	TF_NUM_INTRAOP_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 # Full-size published models, and the checks that take minutes.
 test-slow: .venv/installed .venv-peers/installed .venv-tf220/installed
@@ -32,10 +36,16 @@ benchmark-data-prep: .venv/installed
 benchmark-python: .venv/installed
 	$(BIN)/python -m benchmarks.python_api $(ARGS)
 
+benchmark-pretraining: .venv/installed
+	$(BIN)/python -m benchmarks.pretraining $(ARGS)
+
+benchmark-requests: .venv/installed
+	$(BIN)/python -m benchmarks.largest_requests
+
 .venv/installed: requirements.txt
 .venv-peers/installed: benchmarks/requirements.txt
 .venv-tf220/installed: tests/requirements-tf220.txt
 .venv/installed .venv-peers/installed .venv-tf220/installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet -r $<
+	$(@D)/bin/python -m pip install --quiet --no-compile -r $<
 	touch $@

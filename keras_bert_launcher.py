@@ -33,6 +33,9 @@ def _stderr_held_back() -> Iterator[None]:
 
 def main(command: str | None = None) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    arguments = [command, *sys.argv[1:]] if command else sys.argv[1:]
+    if arguments and arguments[0].replace("-", "_") == "create_pretraining_data":
+        os.environ.setdefault("GCS_READ_CACHE_BLOCK_SIZE_MB", "1")  # Or each small block would fetch 64 MB of a bucket.
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     gc.disable()  # A fifth of the import would go to collecting, and almost nothing that it makes is garbage.
     with _stderr_held_back() if quiet else contextlib.nullcontext():
@@ -42,7 +45,7 @@ def main(command: str | None = None) -> None:
     if quiet:
         for name in ("tensorflow", "absl"):
             logging.getLogger(name).setLevel(logging.ERROR)
-    sys.exit(cli.main([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    sys.exit(cli.main(arguments))
 
 
 if __name__ == "__main__":

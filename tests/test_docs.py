@@ -16,6 +16,7 @@ from tests.checkpoints.test_loading import write_tf1
 
 PAGES = [support.ROOT / "README.md", *sorted((support.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(bash|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SLOW_PAGES = ("beyond.md", "features.md", "pretraining.md", "serving.md")  # Other tests run the same commands.
 # Less work, on this machine's CPU alone.
 SMALLER = {"num_train_steps": 2, "num_train_epochs": 0.1, "train_batch_size": 4, "max_eval_steps": 1, "num_workers": 1}
 SMALLER |= {"use_tpu": False, "distribution_strategy": "one_device"}
@@ -35,7 +36,8 @@ def stand_ins(tmp_path_factory, tokenizer):
     swag = "sent1,sent2,ending0,ending1,label\nA dog.,It,ran,flew,0\n"
     contents = {
         ("corpus/text.txt",): support.corpus_text(support.documents()),
-        ("lines.txt",): "a good film\nthe cat sat\n",
+        ("faq.csv", "faq_dev.csv"): "question,answer\nwho sat,the cat\nwho flew,a bird\n",
+        ("lines.txt", "answers.txt"): "a good film\nthe cat sat\n",
         ("annotated.jsonl",): json.dumps({"text": "Ada left.", "label": [[0, 3, "PER"]]}),
         ("train.csv", "dev.csv", "new.csv"): table,
         ("tickets.csv",): "text,team,days_as_customer\n" + "a bad film,billing,3\nthe cat sat,bugs,40\n" * 5,
@@ -51,6 +53,8 @@ def stand_ins(tmp_path_factory, tokenizer):
     model = kb.BertPretrainer(support.config(max_position_embeddings=512), tokenizer)
     for name in ("uncased", "cased", "multilingual-cased"):  # A folder takes precedence over a Hub name.
         model.save_pretrained(folder / f"google-bert/bert-base-{name}")
+    kb.BertEmbedder(model.encoder, normalize=True).save_pretrained(folder / "sentence-transformers/all-MiniLM-L6-v2")
+    kb.BertClassifier(model.encoder, 1).save_pretrained(folder / "cross-encoder/ms-marco-MiniLM-L6-v2")
     write_tf1(model, folder / "uncased_L-12_H-768_A-12", "bert_model.ckpt")
     (folder / "uncased_L-12_H-768_A-12/vocab.txt").write_text(tokenizer.vocabulary.text)
     return folder
@@ -66,10 +70,18 @@ def run_command(words):
     assert main.main([*words[1:], *support.flags(**smaller)]) == 0
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in PAGES
+        if BLOCK.search(page.read_text())
+    ],
+)
 def test_examples_run(page, stand_ins, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "work"))
     monkeypatch.setattr("keras_bert.config.PRESETS", dict.fromkeys(kb.config.PRESETS, (1, 64)))
+    monkeypatch.setattr("keras_bert.layers.grouping.SHORTEST_WIDTH", 512)  # Its loops take long to trace.
     if "=my-model" in page.read_text():
         kb.BertClassifier.from_pretrained(support.BASE, label_names=["bad", "good"]).save_pretrained("my-model")
     names = {}

@@ -86,3 +86,12 @@ def test_a_plan_cannot_reach_outside_its_folder(tmp_path):
     files.write_json(tmp_path / "model/.replacement/.plan.json", plan)
     with pytest.raises(kb.InputError, match="outside the folder"):
         write(tmp_path / "model", {"weights": "1"})
+
+
+def test_in_a_bucket_the_file_that_completes_a_folder_moves_last(monkeypatch):
+    moved, rename = [], files.gfile.rename
+    with files.staged("ram://bucket/1", last="a.pb") as temporary:
+        for name in ("a.pb", "variables/b"):
+            files.write_text(f"{temporary}/{name}", "x")
+        monkeypatch.setattr(files.gfile, "rename", lambda old, new, **_: moved.append(new) or rename(old, new))
+    assert moved == ["ram://bucket/1/variables/b", "ram://bucket/1/a.pb"]

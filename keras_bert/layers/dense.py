@@ -36,7 +36,7 @@ class Dense(keras.layers.Dense):
 def refuse_quantizing() -> NoReturn:
     raise InputError(
         "BERT cannot be quantized in place: no model folder or SavedModel could hold the result. "
-        'For a model of half the size, export it with dtype="bfloat16".'
+        'For a smaller model, use export_litert with dtype="int8", or export_saved_model with dtype="bfloat16".'
     )
 
 

@@ -23,8 +23,8 @@ from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
 from keras_bert.tasks.label_space import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.text import windows
-from keras_bert.text.packing import Inputs, Segment
-from keras_bert.text.preprocessor import is_pair
+from keras_bert.text.packing import Inputs
+from keras_bert.text.preprocessor import is_pair, to_tokens
 from keras_bert.training.objectives import Objective
 
 logger = logging.getLogger(__name__)
@@ -150,9 +150,9 @@ class BertClassifier(LabelledTask):
 
     def _serve_ranking(self, queries: tf.Tensor, passages: tf.Tensor) -> Outputs:
         """[batch] and [batch, passages]. An empty passage is padding, and comes last."""
-        queries = self.require_tokenizer().shorten(queries, self.max_seq_length)
         given = tf.where(passages != "")
-        scores = self.serve_texts((tf.gather(queries, given[:, 0]), tf.gather_nd(passages, given)))["score"]
+        repeated = to_tokens(self.require_tokenizer(), queries, self.max_seq_length).take_rows(given[:, 0])
+        scores = self.serve_texts((repeated, tf.gather_nd(passages, given)))["score"]
         scores = tf.tensor_scatter_nd_update(tf.fill(tf.shape(passages), MASKED), given, scores)
         return {"scores": scores, "order": tf.math.top_k(scores, tf.shape(scores)[1]).indices}
 
@@ -170,7 +170,7 @@ class BertClassifier(LabelledTask):
         shape = [None, self.max_windows if self.static_shapes else None, None]
 
         def by_text(column: tf.Tensor) -> tf.Tensor:
-            grouped = tf.RaggedTensor.from_value_rowids(column, found.rows, tf.size(texts[0]), validate=False)
+            grouped = tf.RaggedTensor.from_value_rowids(column, found.rows, tf.size(texts[-1]), validate=False)
             return grouped.to_tensor(0, shape=shape)
 
         return {name: by_text(column) for name, column in found.inputs.items()}
@@ -181,7 +181,7 @@ class BertClassifier(LabelledTask):
         room = length - tokenizer.vocabulary.markers.positions(len(texts)) - lead_limit
         stride = max(room * 3 // 4, 1)
         max_tokens = room + (self.max_windows - 1) * stride
-        *lead, text = (Segment.of(tokenizer.call(tokenizer.shorten(part, max_tokens))) for part in texts)
+        *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in texts)
         prefix = lead[0].at_most(lead_limit) if lead else None
         return windows.slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, not self.static_shapes)
 

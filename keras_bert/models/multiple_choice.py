@@ -22,7 +22,7 @@ from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.tasks.label_space import CLASSES, LabelSpace
 from keras_bert.text.packing import Inputs
-from keras_bert.text.preprocessor import pack_texts
+from keras_bert.text.preprocessor import pack_texts, to_tokens
 from keras_bert.text.strings import to_strings
 from keras_bert.training.objectives import Objective
 
@@ -63,7 +63,8 @@ class BertMultipleChoice(BertTask):
         """From texts, [batch], and choices, [batch, choices]."""
         tokenizer, (text, choices) = self.require_tokenizer(), texts
         length, (batch, count) = max_length or self.max_seq_length, shape_of(choices)
-        pairs = tf.repeat(tokenizer.shorten(text, length), count), tf.reshape(choices, [-1])
+        repeated = to_tokens(tokenizer, text, length).take_rows(tf.repeat(tf.range(batch), count))
+        pairs = repeated, tf.reshape(choices, [-1])
         rows = pack_texts(tokenizer, pairs, length, pad_to_longest=not self.static_shapes)
         given = tf.cast(choices != "", tf.int32)[..., None]
         return {name: tf.reshape(column, [batch, count, shape_of(column)[1]]) * given for name, column in rows.items()}

@@ -87,11 +87,18 @@ def to_segments(texts: Any) -> tuple[tf.Tensor, ...]:
     return tuple(segments)
 
 
+def to_tokens(tokenizer: BertTokenizer, texts: tf.Tensor | packing.Segment, needed: int) -> packing.Segment:
+    """At least the first `needed` tokens of each text. A text that many rows share is better tokenized beforehand."""
+    if isinstance(texts, packing.Segment):
+        return texts
+    return packing.Segment.of(tokenizer.call(tokenizer.shorten(texts, needed)))
+
+
 def pack_texts(
-    tokenizer: BertTokenizer, texts: tuple[tf.Tensor, ...], max_length: int, pad_to_longest: bool
+    tokenizer: BertTokenizer, texts: tuple[tf.Tensor | packing.Segment, ...], max_length: int, pad_to_longest: bool
 ) -> packing.Inputs:
     """Tokenizes, trims and packs. The cost does not grow with text that is cut off."""
-    segments = [packing.Segment.of(tokenizer.call(tokenizer.shorten(part, max_length))) for part in texts]
+    segments = [to_tokens(tokenizer, part, max_length) for part in texts]
     return packing.pack(
         packing.trim(segments, max_length, tokenizer.vocabulary.markers),
         tokenizer.vocabulary,

@@ -11,6 +11,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.feeding.columns import Data
+from keras_bert.models.loading import model_class
 from keras_bert.models.pretrained import Settings
 from keras_bert.progress import Progress
 from keras_bert.runs.model_spec import ModelSpec
@@ -48,8 +49,9 @@ def run_embedder(
     if reranking:
         if not isinstance(dev, Collection):
             raise InputError("--reranker needs --do_eval on queries and passages, not on scored pairs.")
-        reranker = job.workspace.build(ModelSpec(reranking.source), BertClassifier, training=False)
-        if reranker.num_labels != 1 or (reranker.load_report and reranker.load_report.new):
+        if model_class(reranking.source) is BertClassifier:
+            reranker = job.workspace.build(ModelSpec(reranking.source), BertClassifier, training=False)
+        if reranker is None or reranker.num_labels != 1:
             raise InputError(f"--reranker={reranking.source} is not a trained classifier with one output.")
     top_k = reranking.top_k if reranking else 0
     return job.run(Embedding(settings or {}, isinstance(dev, ScoredPairs), reranker, top_k), train, dev, None)

@@ -1,4 +1,5 @@
 import concurrent.futures
+import functools
 import json
 import pathlib
 import shutil
@@ -64,8 +65,13 @@ class Export(NamedTuple):
 
 @pytest.fixture(scope="module", params=KINDS)
 def export(request, tmp_path_factory):
+    return make_export(request.param, tmp_path_factory)
+
+
+@functools.cache  # A test that names one kind would have pytest make it again.
+def make_export(kind, tmp_path_factory):
     """Made from a model folder that is then deleted, and moved."""
-    folder, (cls, settings) = tmp_path_factory.mktemp(request.param), KINDS[request.param]
+    folder, (cls, settings) = tmp_path_factory.mktemp(kind), KINDS[kind]
     model = cls(support.config(num_hidden_layers=1), tokenizer=support.tokenizer(), **settings)
     model.save_pretrained(folder / "source")
     (folder / "first/7").mkdir(parents=True)
@@ -74,7 +80,7 @@ def export(request, tmp_path_factory):
     shutil.rmtree(folder / "source")
     (folder / "moved").mkdir()
     path = (folder / "first/8").rename(folder / "moved/1")
-    return Export(request.param, model, path, tf.saved_model.load(path))
+    return Export(kind, model, path, tf.saved_model.load(path))
 
 
 def assert_rows_equal(actual, expected):
@@ -361,6 +367,14 @@ def test_eight_threads_for_a_minute_get_the_same_answers_in_flat_memory(export):
             memory.append(psutil.Process().memory_info().rss)
     print(f"{count} requests in the last 45 s; memory {memory}")
     assert memory[1] < 1.03 * memory[0]
+
+
+@pytest.mark.slow
+def test_the_largest_requests_fit_in_2_gb_and_those_past_a_limit_are_refused():
+    """The benchmark fails unless each is answered, or refused by the limit's name."""
+    support.hub(support.TINY)
+    rows = support.finish(support.launch("-m", "benchmarks.largest_requests")).partition("| --- |\n")[2].splitlines()
+    assert len(rows) > 10 and max(float(row.split("|")[-2]) for row in rows) < 2
 
 
 @pytest.mark.slow

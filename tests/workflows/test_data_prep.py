@@ -213,3 +213,18 @@ def test_the_statistics_are_the_originals(tmp_path):
     assert rates == pytest.approx((0.1487, 0.7997, 0.1003, 0.535), abs=0.01)
     assert f"{rates[1]:.1%} masked" in str(summary) and f"{len(predicted):,}" in str(summary)
     assert json.loads((tmp_path / "out.manifest.json").read_text())["vocabulary"]["sha256"] == vocabulary.digest
+
+
+def test_beam_gets_num_workers_and_needs_a_shared_tfds_folder(data, tmp_path, refused, monkeypatch):
+    def stop(arguments):
+        raise kb.InputError(" ".join(arguments))
+
+    monkeypatch.setattr("keras_bert.cli.create_pretraining_data.BeamRunner", stop)
+    flags = {"vocab_file": data / "vocab.txt", "output_file": tmp_path / "out", "runner": "beam"}
+    flags["beam_runner"] = "DataflowRunner"
+    assert "--num_workers=40" in refused("create_pretraining_data", **flags, input_file="x", num_workers=40)
+    assert "--tfds_data_dir" in refused("create_pretraining_data", **flags, tfds_name="x")
+
+
+def test_storage_that_tensorflow_lacks_is_named(tmp_path, refused):
+    assert "local paths and gs://" in refused("build_vocab", input_file="nosuch://a/b", output_file=tmp_path / "vocab")
