@@ -23,28 +23,34 @@ PARTS: dict[str, dict[str, Any]] = {
     "local-start": {"local_start": False},
     "word-vector-start": {"word_vector_start": False},
     "frequency-start": {"frequency_start": False},
-    "muon": {"optimizer": "adam", "learning_rate": 1e-3},
+    "muon": {"optimizer": "adam"},
     "more-masks": {"masked_lm_prob": 0.15},
     "no-dropout": {"dropout": True},
     "flat-rate": {"decay_proportion": 1.0},
 }
 ELSEWHERE = {
-    "mini": Trial(1200, size="mini", rate=5e-4),
-    "length-128": Trial(3000, length=128, rate=1e-3),
-    "scifact": Trial(3000, corpus="scifact", rate=1e-3),
+    "mini": Trial(900, size="mini", rate=5e-4),
+    "length-128": Trial(2500, length=128, rate=1e-3),
+    "scifact": Trial(2500, corpus="scifact", rate=1e-3),
 }
 TRIALS = {
     **{f"original-{rate}": Trial(15_000, rate=rate) for rate in (5e-4, 1e-3, 2e-3)},
-    **{f"fast-{steps}": Trial(steps) for steps in (150, 400, 1000)},
+    **{f"fast-{steps}": Trial(steps) for steps in (400, 1000)},
     **{f"without-{part}": Trial(400, changes=changes) for part, changes in PARTS.items()},
     **{f"{name}-original": trial for name, trial in ELSEWHERE.items()},
     **{
         f"{name}-fast": dataclasses.replace(each, steps=each.steps // 10, rate=None) for name, each in ELSEWHERE.items()
     },
-    "no-next-sentence": Trial(1000, next_sentence=False),
-    "left-to-right": Trial(1000, left_to_right=True),
+    "no-next-sentence": Trial(400, next_sentence=False),
+    "left-to-right": Trial(400, left_to_right=True),
 }
-FINE_TUNED = {"original-0.001": (1, 2, 3), "fast-1000": (1, 2, 3), "no-next-sentence": (1,), "left-to-right": (1,)}
+FINE_TUNED = {
+    "original-0.001": (1, 2, 3),
+    "fast-1000": (1, 2, 3),
+    "fast-400": (1,),
+    "no-next-sentence": (1,),
+    "left-to-right": (1,),
+}
 
 
 def make_shards(trial: Trial, folder: pathlib.Path) -> None:

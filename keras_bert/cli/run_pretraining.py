@@ -45,6 +45,8 @@ def run(f: flags.Flags) -> None:
 
 def _fast_recipe(f: flags.Flags, spec: ModelSpec, workspace: Workspace) -> FastRecipe:
     """A flag that is given prevails over the recipe."""
+    if f.given("dynamic_masking") and not f.dynamic_masking:
+        raise InputError("The fast recipe draws its masks afresh. Leave --nodynamic_masking out.")
     recipe = FastRecipe.for_model(spec.config(None), f.num_train_steps)
     if spec.init_checkpoint:
         if not f.given("learning_rate"):

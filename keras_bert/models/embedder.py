@@ -264,6 +264,8 @@ class BertEmbedder(BertTask):
         return text_groups.regrouped(data)
 
     def adapt_to(self, x: Any, y: Any) -> None:
+        if y is not None and len(np.unique(y)) == 1:
+            logger.warning("Every pair has the same score, so nothing is learned. If they all match, give no scores.")
         if self.similarity != "cosine" and not self.normalize:
             logger.warning("Training compares vectors by cosine, but this model's similarity is %s.", self.similarity)
 

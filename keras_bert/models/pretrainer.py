@@ -116,8 +116,8 @@ class BertPretrainer(BertTask):
             word_vectors: Words that have the same neighbours begin close together.
             frequencies: The decoder's bias begins at each word's log frequency.
         """
-        if self.load_report is not None:
-            raise InputError(f"The starting weights are for a new model, and would spoil {self.load_report.source}.")
+        if self.load_report is not None or (self.compiled and self.optimizer and int(self.optimizer.iterations)):
+            raise InputError("The starting weights are for a new model, and would spoil one that is loaded or trained.")
         first = starting.position_width(self.config) if local else 0
         if word_vectors or frequencies:
             counts = starting.count_words(batches, self.config.vocab_size)
@@ -125,6 +125,7 @@ class BertPretrainer(BertTask):
             table = self.encoder.embeddings.words.numpy()
             table[:, first:] = starting.word_vectors(counts, table[:, first:])
             self.encoder.embeddings.words.assign(from_chief(self.distribute_strategy, table))
+            self.masked_lm.norm.gamma.assign(np.full(table.shape[1], starting.DECODER_GAIN, np.float32))
         if frequencies:
             self.masked_lm.bias.assign(np.log(counts.tokens / counts.tokens.sum(), dtype=np.float32))
         if local:

@@ -18,8 +18,9 @@ from keras_bert.errors import InputError
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import ids
 
-WORD_SIZE = 0.08  # The root mean square of a word vector's numbers.
-WAVE_SIZE = 0.15  # The amplitude of the waves that carry position.
+# Larger word vectors would pre-train as well, but fine-tuning would hardly move them. The decoder's gain makes up.
+WORD_SIZE, DECODER_GAIN = 0.016, 5.0
+WAVE_SIZE = 1.9  # The amplitude of the waves that carry position, in root mean squares of the word vectors.
 PEAK_SCORE = 9.0  # A head's attention score for its own neighbour.
 TOKENS_PER_WORD = 256  # How much text is counted, for each word of the vocabulary.
 _OFFSETS, _CAUSAL_OFFSETS = (1, -1, 2, -2), (-1, -2, -3, -4)
@@ -92,13 +93,15 @@ def start_locally(encoder: BertEncoder) -> None:
     frequencies = np.geomspace(0.6 * np.pi, 0.6 * np.pi / 40, width // 2)
     angles = np.arange(config.max_position_embeddings)[:, None] * frequencies
 
-    words, positions = embeddings.words.numpy(), 0.3 * embeddings.positions.numpy()
+    words, positions = embeddings.words.numpy(), 0.06 * embeddings.positions.numpy()
     words[:, :width] *= 0.2
     word_variance = float(np.mean(np.square(words[:, width:])))
-    amplitude = WAVE_SIZE * np.sqrt(word_variance) / WORD_SIZE
+    amplitude = WAVE_SIZE * np.sqrt(word_variance)
     positions[:, :width] += amplitude * np.concatenate([np.cos(angles), np.sin(angles)], 1)
     embeddings.words.assign(words)
     embeddings.positions.assign(positions)
+    if embeddings.segments is not None:
+        embeddings.segments.assign(0.2 * embeddings.segments.numpy())
 
     wave_energy = amplitude**2 * width / 2
     variance = (wave_energy + word_variance * (config.hidden_size - width)) / config.hidden_size  # LayerNorm's.

@@ -1,11 +1,14 @@
 """An embedder's files: a table of pairs, or a corpus, queries and judgements in BEIR's layout."""
 
+import ast
 import collections
+import contextlib
 import dataclasses
 import itertools
 import logging
 import math
 import os
+import re
 from typing import NamedTuple
 
 from keras_bert import files
@@ -19,6 +22,8 @@ from keras_bert.tasks.tables.table import Cell, Table, is_blank, plain
 logger = logging.getLogger(__name__)
 
 _JUDGEMENT_COLUMNS = ("query-id", "corpus-id", "score")
+_ID = re.compile(r"(?i:(^|[\W_]|^[qp]|doc)(id|idx|index))$|[a-z]I[dD]$")
+_YES_AND_NO = ("true", "false", "yes", "no", "y", "n", "t", "f")
 _TEXT_NAMES = tuple(itertools.chain(*fields.SEARCH_PAIR_NAMES))
 
 
@@ -77,32 +82,40 @@ class PairColumns:
         return [name for name in table.columns if fields.names_a_negative(plain(name)) and name not in taken]
 
     def find_scores(self, table: Table, taken: tuple[str, ...]) -> str | None:
-        """Were a column of scores passed over, the pairs that it calls unlike would be trained as matches."""
         if self.label_column:
             return named_column(table, self.label_column, "label_column")
         if self.scored is False:
             return None
-        others = [name for name in table.columns if name not in taken]
-        if known := [name for name in map(table.find, fields.SCORE_NAMES) if name in others]:
-            return known[0]
-        if self.scored:
+        advice = "If so, name it with --label_column. If every row is a matching pair, pass --noscored."
+        found = guess_scores(table, taken, advice)
+        if self.scored and not found:
             raise InputError(f"{table.path}: name the column of scores with --label_column. It has {table.listing()}.")
-        for name in others:
-            if not plain(name).endswith(("id", "index", "idx")) and _may_be_scores(table.cells(name)):
-                raise InputError(
-                    f"{table.path}: the column {name!r} may hold scores. If so, name it with --label_column. "
-                    "If every row is a matching pair, pass --noscored."
-                )
-        return None
+        return found
+
+
+def guess_scores(table: Table, taken: tuple[str, ...], advice: str) -> str | None:
+    """The column of scores, if one clearly is. Passing one over would train unlike pairs as matches."""
+    others = [name for name in table.columns if name not in taken]
+    known = [name for name in map(table.find, fields.SCORE_NAMES) if name and name in others]
+    if known and not ("label" in plain(known[0]) and _are_class_ids(table.cells(known[0]))):
+        return known[0]
+    if doubtful := known or [name for name in others if not _ID.search(name) and _may_be_scores(table.cells(name))]:
+        raise InputError(f"{table.path}: the column {doubtful[0]!r} may hold scores. {advice}")
+    return None
+
+
+def _are_class_ids(cells: list[Cell]) -> bool:
+    """Such as the 0, 1 and 2 of entailment data, in which 0 marks the pairs that are most alike."""
+    values = set(map(_number, cells))
+    return len(values) > 2 and all(value.is_integer() for value in values)
 
 
 def _may_be_scores(cells: list[Cell]) -> bool:
-    """Numbers or yes and no, unless they only count the rows."""
+    """Mostly numbers or yes and no, unless they only count the rows."""
     words = [str(cell).strip().lower() for cell in cells if not is_blank(cell)]
-    if set(words) <= {"true", "false", "yes", "no"}:
-        return len(set(words)) > 1
     are_row_numbers = len(set(words)) == len(words) and all(word.isdecimal() for word in words)
-    return len(set(words)) > 1 and not are_row_numbers and not any(math.isnan(_number(word)) for word in words)
+    scores = [word for word in words if word in _YES_AND_NO or not math.isnan(_number(word))]
+    return len(set(words)) > 1 and not are_row_numbers and len(scores) > len(words) / 2
 
 
 def _number(cell: Cell) -> float:
@@ -160,9 +173,17 @@ def _scores(table: Table, name: str) -> list[float]:
 
 def _negatives(table: Table, name: str) -> list[list[str]]:
     """A cell may hold a list. Rows with fewer are padded with ""."""
-    rows = [cell if isinstance(cell, list) else [cell] for cell in table.cells(name)]
+    rows = map(_as_list, table.cells(name))
     columns = (dataclasses.replace(table, columns={name: list(cells)}) for cells in itertools.zip_longest(*rows))
     return [[text.strip() for text in texts_in(column, name)] for column in columns]
+
+
+def _as_list(cell: Cell) -> list[Cell]:
+    """pandas writes a list into a CSV file as Python spells it."""
+    if isinstance(cell, str) and re.fullmatch(r"\[(['\"].*['\"])?\]", cell, re.DOTALL):
+        with contextlib.suppress(SyntaxError, ValueError):
+            cell = ast.literal_eval(cell)
+    return cell if isinstance(cell, list) else [cell]
 
 
 def _as_collection(name: str, queries: list[str], answers: list[str], negatives: list[list[str]]) -> Collection:

@@ -6,16 +6,18 @@ import tensorflow as tf
 
 NEWTON_SCHULZ_STEPS = 3  # The usual five cost more and trained no better.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315  # They raise small singular values fast, to about 1.
-_ADAM_SIZE = 0.2  # The usual root mean square of an Adam update. Matching it lets both share one learning rate.
 
 
 def orthogonal_update(momentum: tf.Tensor) -> tf.Tensor:
-    """The same singular vectors, with every singular value near one constant."""
+    """The same singular vectors, with every singular value near one constant.
+
+    Its numbers then have a root mean square near 1, about five times that of Adam's updates at the same rate.
+    """
     is_tall = momentum.shape[0] > momentum.shape[1]
     x = tf.transpose(momentum) if is_tall else momentum  # The products are then of the smaller side.
     x = tf.math.divide_no_nan(x, tf.norm(x))
     for _ in range(NEWTON_SCHULZ_STEPS):
         gram = tf.matmul(x, x, transpose_b=True)
         x = tf.matmul(_LINEAR * tf.eye(x.shape[0], dtype=x.dtype) + _CUBIC * gram + _QUINTIC * tf.matmul(gram, gram), x)
-    x *= _ADAM_SIZE * math.sqrt(x.shape[1])
+    x *= math.sqrt(x.shape[1])
     return tf.transpose(x) if is_tall else x

@@ -45,6 +45,9 @@ def run_embedder(
 
     Prompts among them are added to the model's own.
     """
+    has_negatives = isinstance(train, Collection) and len(train.examples) > 2
+    if train and job.options.train_batch_size == 1 and not has_negatives:
+        raise InputError("Pairs are learned by comparing those of a batch, so --train_batch_size must be at least 2.")
     reranker = None
     if reranking:
         if not isinstance(dev, Collection):
@@ -110,7 +113,8 @@ class Embedding(Routine[BertEmbedder, Examples, np.ndarray]):
         progress = Progress("Reranking", len(examples.queries), "queries")
         for query, ranking in zip(examples.queries, rankings.tolist(), strict=True):
             best, rest = ranking[: self.rerank_top_k], ranking[self.rerank_top_k :]
-            order = self.reranker.rank(query, [examples.passages[place] for place in best])
+            with progress.alone():
+                order = self.reranker.rank(query, [examples.passages[place] for place in best])
             yield [best[index] for index, _ in order] + rest
             progress.advance()
 

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import json
+import logging
 import shutil
 import tempfile
 import zipfile
@@ -24,6 +25,8 @@ from keras_bert.text.packing import Inputs, id_specs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.strings import to_strings
 from keras_bert.workflows.fine_tuning import count_truncated, log_truncation
+
+logger = logging.getLogger(__name__)
 
 POOLINGS = ("none", "cls", "mean", "max")
 _LINES_AT_ONCE = 4096
@@ -89,6 +92,8 @@ def extract_embeddings(
     files.refuse_existing(output_file, overwrite)
     if not output_file.endswith(".npy"):
         raise InputError(f"--pooling=model writes a .npy file, but --output_file is {output_file}.")
+    if prompt_name is None and embedder.default_prompt_name is None and any(embedder.prompts.values()):
+        logger.warning("No prompt is used. Choose one of %s with --prompt_name.", ", ".join(embedder.prompts))
     shape = embedder.embed([], prompt_name, dimensions=dimensions).shape[1:]
 
     def rows() -> Iterator[Row]:

@@ -8,7 +8,7 @@ from keras_bert.runs.loop import TrainingOptions
 from keras_bert.workflows.pretraining import PretrainingJob
 
 RECIPES = ("original", "fast")
-_TINY_RATE, _TINY_WIDTH = 5e-3, 128
+_TINY_RATE, _TINY_WIDTH = 1e-3, 128
 
 
 @dataclasses.dataclass(frozen=True)

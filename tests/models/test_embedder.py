@@ -99,7 +99,7 @@ def test_a_query_is_not_its_own_negative_in_whatever_form_the_pairs_come(plain):
     queries, passages = ["a cat", "a dog"], ["a dog", "a bird"]
     scores = 20 * unit(plain.embed(queries)) @ unit(plain.embed(passages)).T
     expected = -special.log_softmax(scores[0])[0] / 2  # The second query's only other candidate is itself.
-    forms = [(queries, passages), {"question": queries, "answer": passages}]
+    forms = [(queries, passages), {"Question": queries, "Answer": passages, "negative": [np.nan, None], "id": [1, 1]}]
     for form in [*forms, tf.data.Dataset.from_tensor_slices(forms[0])]:
         assert plain.evaluate(form, verbose=0) == pytest.approx(expected, abs=1e-4)
 
@@ -108,7 +108,8 @@ def test_cosent_is_its_statement(plain):
     scores = [0.5, 3, 3, -1, 2]
     cosines = np.sum(unit(plain.embed(QUERIES)) * unit(plain.embed(PASSAGES)), 1)
     terms = [np.exp(20 * (cosines[i] - cosines[j])) for i in range(5) for j in range(5) if scores[i] < scores[j]]
-    assert plain.evaluate((QUERIES, PASSAGES), scores, verbose=0) == pytest.approx(np.log1p(sum(terms)), abs=1e-4)
+    table = {"text1": QUERIES, "text2": PASSAGES, "Score": scores}
+    assert plain.evaluate(table, verbose=0) == pytest.approx(np.log1p(sum(terms)), abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,8 @@ def test_cosent_is_its_statement(plain):
         ({"x": (QUERIES, PASSAGES), "y": ["yes"] * 5}, "labels are scores"),
         ({"x": (QUERIES, PASSAGES, PASSAGES), "y": range(5)}, "either scores or hard negatives"),
         ({"x": (QUERIES, PASSAGES), "y": range(5), "sample_weight": [1] * 5}, "cannot take sample_weight"),
+        ({"x": {"query": QUERIES, "passage": PASSAGES, "stars": [1, 5, 1, 2, 2]}}, "'stars' may hold scores"),
+        ({"x": (QUERIES, PASSAGES, range(5))}, "third column holds hard negatives"),
         ({"x": (QUERIES, PASSAGES[:2])}, "they number"),
     ],
 )

@@ -25,6 +25,7 @@ def test_lists_of_hard_negatives_are_padded(tmp_path):
     rows = [{"query": "q", "positive": "a", "negatives": ["m", "n"]}, {"query": "r", "positive": "b"}]
     found = read(tmp_path, "\n".join(map(json.dumps, rows)), "pairs.jsonl")
     assert found.examples[2:] == (["m", ""], ["n", ""])
+    assert read(tmp_path, "query,positive,negatives\nq,a,\"['m', 'n']\"\nr,b,[]\n").examples == found.examples
 
 
 def test_scores_without_a_header(tmp_path):
@@ -37,6 +38,8 @@ def test_scores_without_a_header(tmp_path):
     [
         ("question,answer,stars\nq,a,1\nr,b,5\ns,c,1\n", "'stars' may hold scores"),
         ("sentence1,sentence2,gold_label\nq,a,neutral\n", "line 2: gold_label is 'neutral'"),
+        ("question,answer,valid\nq,a,Y\nr,b,N\ns,c,?\n", "'valid' may hold scores"),
+        ("premise,hypothesis,label\nq,a,0\nr,b,1\ns,c,2\n", "'label' may hold scores"),
         ("question,answer\nq,a\nr,\n", "line 3: answer is empty"),
         ("left,right\nq,a\n", "--text_column and --text_b_column"),
         ("anchor,positive,negative,score\nq,a,n,1\n", "both scores and negatives"),

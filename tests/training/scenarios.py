@@ -37,7 +37,7 @@ def ours():
 
 
 def muon():
-    return kb.create_optimizer(1e-3, 12, 2, "muon", decay_proportion=0.5, max_grad_norm=CLIP)
+    return kb.create_optimizer(2e-4, 12, 2, "muon", decay_proportion=0.5, max_grad_norm=CLIP)
 
 
 def pretrain(strategy=None, optimizer=ours, dropout=False, recompute=False, evaluate=False, **settings):

@@ -62,7 +62,7 @@ def muon_by_hand(w, gradients):
         for _ in range(3):
             s = 3.4445 * s - 4.7750 * s**3 + 2.0315 * s**5
         rate = 0.01 * (t / 5 if t < 5 else min((1 - t / 25) / 0.5, 1))
-        w -= rate * (0.2 * np.sqrt(max(w.shape)) * (u * s) @ vt + 0.01 * w)
+        w -= rate * (np.sqrt(max(w.shape)) * (u * s) @ vt + 0.01 * w)
     return w
 
 
@@ -84,7 +84,7 @@ def test_muon_moves_the_blocks_matrices_by_its_rule_and_the_rest_as_adam_does():
     for index, (variable, on_adam) in enumerate(zip(model.weights, twin.weights, strict=True)):
         is_muon = id(variable) in matrices
         expected = muon_by_hand(start[index], [step[index] for step in gradients]) if is_muon else on_adam
-        np.testing.assert_allclose(variable, expected, atol=5e-6, err_msg=variable.path)
+        np.testing.assert_allclose(variable, expected, atol=1e-5, err_msg=variable.path)
 
 
 def test_muon_refuses_a_model_whose_blocks_do_not_train():

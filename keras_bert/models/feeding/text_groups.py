@@ -10,17 +10,32 @@ from keras_bert.models.feeding import columns, records
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.encoding import Texts
 from keras_bert.tasks import fields
+from keras_bert.tasks.search_files import guess_scores
+from keras_bert.tasks.tables.table import Table, is_blank, plain
 from keras_bert.text.preprocessor import is_pair
 from keras_bert.text.strings import to_strings
 
 
 def from_fields(record: records.Record) -> Data:
     """Named columns, such as anchor, positive and negative, or sentence1, sentence2 and score."""
-    for first, second in fields.SEARCH_PAIR_NAMES:
-        if first in record and second in record:
-            negatives = [record[name] for name in record if fields.names_a_negative(name)]
-            return Data((record[first], record[second], *negatives), records.first_of(record, fields.SCORE_NAMES))
+    names = {plain(name): name for name in record}
+    for first, second in (map(plain, pair) for pair in fields.SEARCH_PAIR_NAMES):
+        if first in names and second in names:
+            taken = (names[first], names[second], *(names[name] for name in names if fields.names_a_negative(name)))
+            return Data(tuple(record[name] for name in taken), _scores_among(record, taken))
     return Data(records.find_texts(record, ()))
+
+
+def _scores_among(record: records.Record, taken: tuple[str, ...]) -> Any:
+    def cells(column: Any) -> list[Any]:
+        """A dataset's values cannot be seen here, so any numbers in it may be scores."""
+        if not tf.is_tensor(column):
+            return list(column)
+        return [] if column.dtype == tf.string else [0.0, 0.5]
+
+    table = Table("The examples", {name: cells(record[name]) for name in record if name not in taken}, ())
+    name = guess_scores(table, (), "If so, give ((first_texts, second_texts), scores). If not, leave it out.")
+    return None if name is None else record[name]
 
 
 def regrouped(data: Data) -> Data:
@@ -50,6 +65,9 @@ def one_column(texts: Any) -> tf.Tensor:
 def _unstacked(negatives: Any) -> list[tf.Tensor]:
     if not tf.is_tensor(negatives):
         rows = [list(row) if isinstance(row, list | tuple | np.ndarray) else [row] for row in negatives]
+        rows = [[text for text in row if not is_blank(text)] for row in rows]
+        if not all(isinstance(text, str | bytes) for row in rows for text in row):
+            raise InputError("A third column holds hard negatives. Give scores as fit((first, second), scores).")
         most = max(map(len, rows), default=0)
         return [to_strings([row[index] if index < len(row) else "" for row in rows]) for index in range(most)]
     if negatives.shape.rank == 2 and negatives.shape[1] is None:
