@@ -57,7 +57,7 @@ class BertPretrainer(BertTask):
         config: A `BertConfig` or a `BertEncoder`.
         tokenizer: Kept with the model, and needed to export it.
         next_sentence: Whether to have the next-sentence task. A causal model never does, nor BERT's relatives.
-        dropout: Whether pre-training has any. The configuration keeps its rates either way, for fine-tuning.
+        use_dropout: In pre-training. The configuration keeps its rates either way, for fine-tuning.
         **kwargs: `max_seq_length`, `recompute`, `dtype`.
     """
 
@@ -83,11 +83,11 @@ class BertPretrainer(BertTask):
         config: BertConfig | BertEncoder,
         tokenizer: BertTokenizer | None = None,
         next_sentence: bool = True,
-        dropout: bool = True,
+        use_dropout: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(config, tokenizer, **kwargs)
-        self.dropout = dropout
+        self.use_dropout = use_dropout
         self.next_sentence = next_sentence and self.config.traits.has_next_sentence and not self.config.causal
         self.masked_lm = MaskedLMHead(self.config, name="masked_lm", dtype=self.dtype_policy)
         self.masked_lm.build(None)
@@ -96,7 +96,7 @@ class BertPretrainer(BertTask):
 
     def call(self, inputs: Inputs, training: bool = False) -> dict[str, tf.Tensor]:
         positions = inputs.get("masked_lm_positions")
-        encoded = self.encoder(inputs, training=training, positions=positions, use_dropout=self.dropout)
+        encoded = self.encoder(inputs, training=training, positions=positions, use_dropout=self.use_dropout)
         outputs = {_WORDS: self._word_logits(encoded["sequence_output"])}
         if self.next_sentence:
             outputs[_NEXT_SENTENCE] = self.head(encoded["pooled_output"])
@@ -116,7 +116,7 @@ class BertPretrainer(BertTask):
             word_vectors: Words that have the same neighbours begin close together.
             frequencies: The decoder's bias begins at each word's log frequency.
         """
-        if self.load_report is not None or (self.compiled and self.optimizer and int(self.optimizer.iterations)):
+        if self.load_report is not None or (self.compiled and self.optimizer and self.optimizer.iterations.numpy()):
             raise InputError("The starting weights are for a new model, and would spoil one that is loaded or trained.")
         first = starting.position_width(self.config) if local else 0
         if word_vectors or frequencies:

@@ -222,7 +222,7 @@ def _compile(
             num_warmup_steps,
             options.optimizer,
             options.bias_correction,
-            options.decay_proportion,
+            decay_proportion=options.decay_proportion,
             weight_decay=options.weight_decay,
             max_grad_norm=options.max_grad_norm,
         )

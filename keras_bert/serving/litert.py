@@ -34,7 +34,7 @@ def export_litert(
 
     For each length N it has the signature `length_N`, which takes the three id inputs of one text, padded to N.
 
-    >>> path = export_litert(kb.BertClassifier(config, 2), folder / "model.tflite", max_seq_length=16)
+    >>> path = export_litert(kb.BertEncoder(config), folder / "model.tflite", max_seq_length=16)
 
     Args:
         model: An encoder or a task.

@@ -201,6 +201,7 @@ def create_optimizer(
     num_warmup_steps: int | None = None,
     optimizer: str = "adam",
     bias_correction: bool | None = None,
+    *,
     decay_proportion: float = 1.0,
     **settings: Any,
 ) -> BertAdam:

@@ -53,7 +53,7 @@ class PretrainingJob:
 class _ShardData:
     shards: Shards
     masking: MaskingRule | None
-    starts: list[str]
+    job: PretrainingJob
 
     def identity(self) -> dict[str, Any]:
         """Names and sizes, without the folder, so that the data may move."""
@@ -62,7 +62,8 @@ class _ShardData:
         return {
             "data": f"{len(listing)} input file(s) from {listing[0][0]}, digest {digest}",
             "dynamic_masking": self.masking and dataclasses.asdict(self.masking),
-            "start": self.starts,
+            "start": self.job.starts,
+            "dropout": self.job.dropout,
         }
 
     def batches(self, batch_size: int, seed: int, start_step: int, state: dict[str, Any]) -> tf.data.Dataset:
@@ -119,7 +120,7 @@ def _run(
         causal=job.left_to_right,
         max_seq_length=shards.shape.max_seq_length,
         next_sentence=job.next_sentence if shards.has_pairs else False,
-        dropout=job.dropout,
+        use_dropout=job.dropout,
     )
     for each in {shards, held_out}:
         _check_fit(each, model)
@@ -134,7 +135,7 @@ def _run(
                 "The run ends within its %d --num_warmup_steps, so the rate never peaks.", job.num_warmup_steps
             )
         fresh_masks = job.dynamic_masking or job.masking_changes
-        data = _ShardData(shards, shards.masking_rule(**job.masking_changes) if fresh_masks else None, job.starts)
+        data = _ShardData(shards, shards.masking_rule(**job.masking_changes) if fresh_masks else None, job)
         if job.starts and not spec.init_checkpoint and not workspace.global_step:
             start_weights(model, job, shards, workspace.random_seed)
         steps = job.num_train_steps, job.num_warmup_steps

@@ -127,6 +127,7 @@ def test_a_head_leaves_the_callers_encoder_as_it_was(tokenizer):
 def test_shared_code_names_no_task(folder):
     tasks = [kb.BertClassifier, kb.BertTagger, kb.BertQuestionAnswerer, kb.BertMultipleChoice, kb.BertPretrainer]
     names = {name for task in tasks for name in (task.__name__, task.ARCHITECTURE, *task.setting_names())}
+    names |= {kb.BertEmbedder.__name__, "matryoshka_dims", "prompts"}
     names -= {"max_seq_length", "multi_label"}  # Every task has the first, and Keras's AUC the second.
     names |= {"classifier", "qa_outputs", "cls.predictions", "seq_relationship", "squad"}
     pattern = re.compile(r"\b(" + "|".join(map(re.escape, names)) + r")\b")

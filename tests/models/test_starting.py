@@ -41,7 +41,7 @@ def test_loaded_weights_are_never_overwritten(data):
 
 
 def test_pre_training_without_dropout_leaves_it_on_for_fine_tuning():
-    model, batch = kb.BertPretrainer(support.config(), dropout=False), support.id_batch([9])
+    model, batch = kb.BertPretrainer(support.config(), use_dropout=False), support.id_batch([9])
     support.assert_same(model(batch, training=True), model(batch), 1e-5)
     classifier = kb.BertClassifier(model.encoder, 2)
     assert np.abs(classifier(batch, training=True) - classifier(batch)).max() > 1e-3

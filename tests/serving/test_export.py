@@ -65,13 +65,13 @@ class Export(NamedTuple):
 
 @pytest.fixture(scope="module", params=KINDS)
 def export(request, tmp_path_factory):
-    return make_export(request.param, tmp_path_factory)
+    return make_export(request.param, tmp_path_factory.getbasetemp())
 
 
 @functools.cache  # A test that names one kind would have pytest make it again.
-def make_export(kind, tmp_path_factory):
+def make_export(kind, base):
     """Made from a model folder that is then deleted, and moved."""
-    folder, (cls, settings) = tmp_path_factory.mktemp(kind), KINDS[kind]
+    folder, (cls, settings) = base / f"export-{kind}", KINDS[kind]
     model = cls(support.config(num_hidden_layers=1), tokenizer=support.tokenizer(), **settings)
     model.save_pretrained(folder / "source")
     (folder / "first/7").mkdir(parents=True)
