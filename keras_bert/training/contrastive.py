@@ -21,7 +21,7 @@ def in_batch_negatives(keys: tf.Tensor, vectors: tf.Tensor, scale: float) -> tf.
     A text is no negative for a query if it is that query itself, or if any example pairs it with the same query.
     """
     vectors = tf.math.l2_normalize(vectors, -1)
-    candidates = tf.reshape(tf.transpose(vectors[:, 1:], [1, 0, 2]), [-1, vectors.shape[-1]])  # Passages come first.
+    candidates = tf.reshape(tf.transpose(vectors[:, 1:], [1, 0, 2]), [-1, tf.shape(vectors)[2]])  # Passages first.
     scores = scale * tf.matmul(vectors[:, 0], candidates, transpose_b=True)  # [queries, candidates]
 
     queries, passages, candidate_keys = keys[:, :1], keys[:, 1:2], tf.reshape(tf.transpose(keys[:, 1:]), [1, -1])

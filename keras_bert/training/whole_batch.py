@@ -17,6 +17,8 @@ def slopes(tally: Tally, targets: Targets, outputs: tf.Tensor) -> tf.Tensor:
     labels, weights, everyones = targets.labels, targets.weights, outputs
     if context.num_replicas_in_sync > 1:
         labels, weights, everyones, counts = context.all_gather([labels, weights, outputs, shape[:1]], axis=0)
+        labels = tf.ensure_shape(labels, [None, *targets.labels.shape[1:]])
+        everyones = tf.ensure_shape(everyones, [None, *outputs.shape[1:]])
         first = tf.reduce_sum(counts[: context.replica_id_in_sync_group])
 
     real = tf.where(weights > 0)  # The loss never sees rows that only fill a batch.
