@@ -86,7 +86,7 @@ STARTS = {
 
 
 def sst2(split: str) -> Examples:
-    return glue.read_split(glue.TASKS["sst-2"], str(data_path("data/glue/SST-2")), split)
+    return glue.read_split(glue.find_task("SST-2"), str(data_path("data/glue/SST-2")), split)
 
 
 def make_classifier(folder: pathlib.Path) -> pathlib.Path:
