@@ -11,14 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from keras_bert import sources
-from keras_bert.checkpoints import sentence_modules, writing
+from keras_bert.checkpoints import writing
 from keras_bert.checkpoints.reading import StoredModel
-from keras_bert.checkpoints.sentence_modules import DenseSpec
 from keras_bert.checkpoints.slots import POSITIONS, Parts, Role, slots_of
 from keras_bert.config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.layers.layout import shape_of
 from keras_bert.layers.projection import Projection
+from keras_bert.models import sentence_modules
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.feeding import records, text_groups
 from keras_bert.models.feeding.columns import Data
@@ -26,6 +26,7 @@ from keras_bert.models.feeding.encoding import Texts
 from keras_bert.models.feeding.predicting import join
 from keras_bert.models.pooling import POOLINGS
 from keras_bert.models.pretrained import Settings
+from keras_bert.models.sentence_modules import DenseSpec
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature, encoder_vectors, vector_signatures
 from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.tasks.retrieval import SIMILARITIES

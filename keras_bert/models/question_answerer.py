@@ -95,7 +95,7 @@ class BertQuestionAnswerer(BertTask):
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         def serve(texts: tuple[tf.Tensor, ...]) -> Outputs:
-            questions, contexts = texts[0], self.require_tokenizer().shorten(texts[1], options.max_text_tokens)
+            questions, contexts = texts[0], windowed.admitted(texts[1], self.require_tokenizer(), options)
             found, tokens = self._windows(questions, contexts, options.max_text_tokens, pad_to_longest=True)
             chosen = self._choose(self._best_spans(self(found.inputs, training=False), found, tokens, contexts))
             return {name: chosen[name] for name in _ANSWER_FIELDS} | {"truncated": found.truncated}

@@ -95,7 +95,7 @@ class BertTagger(LabelledTask):
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         def serve(texts: tf.Tensor) -> Outputs:
-            split = self._split(texts, options.max_text_tokens)
+            split = self._split(windowed.admitted(texts, self.require_tokenizer(), options), options.max_text_tokens)
             ragged = self._annotate(split, self(split.windows.inputs, training=False))
             return {
                 **{name: column.to_tensor() for name, column in ragged.items()},
@@ -165,9 +165,7 @@ class BertTagger(LabelledTask):
         return split, self.slide(split, pad_to_longest=not self.static_shapes)
 
     def _split(self, texts: tf.Tensor, max_tokens: int | None = None) -> _SplitTexts:
-        tokenizer = self.require_tokenizer()
-        texts = texts if max_tokens is None else tokenizer.shorten(texts, max_tokens)
-        split, starts, ends = words.from_texts(tokenizer, texts, max_tokens)
+        split, starts, ends = words.from_texts(self.require_tokenizer(), texts, max_tokens)
         return _SplitTexts(texts, split, starts, ends, self.slide(split, max_tokens, not self.static_shapes))
 
     def _by_word(self, split: words.Words, found: windows.Windows, logits: tf.Tensor) -> tf.RaggedTensor:

@@ -6,9 +6,10 @@ from keras_bert.errors import InputError
 from keras_bert.models.feeding import columns
 from keras_bert.models.feeding.columns import Data
 from keras_bert.models.feeding.encoding import EncodingModel
-from keras_bert.models.signatures import Outputs, Signature
+from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask
 from keras_bert.text.packing import Inputs
+from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.windows import Windows
 
 
@@ -35,6 +36,20 @@ def for_each_window(weights: tf.Tensor | None, windows: Windows) -> tf.Tensor | 
 def window_logits(model: BertTask, windows: Windows, batch_size: int | None) -> tf.Tensor:
     """[windows, length, outputs], computed in batches and on every replica."""
     return tf.constant(model.in_batches(windows.inputs, batch_size))
+
+
+def admitted(texts: tf.Tensor, tokenizer: BertTokenizer, options: ExportOptions) -> tf.Tensor:
+    """The part of a request's texts that windows may reach.
+
+    Offsets and windows cost several times what ids do, so a request that may have too many tokens is counted first.
+    """
+    texts = tokenizer.shorten(texts, options.max_text_tokens)
+
+    def count() -> tf.Tensor:
+        return tf.reduce_sum(tf.minimum(tokenizer.call(texts).row_lengths(), options.max_text_tokens))
+
+    is_large = tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64)) > options.limits.max_tokens
+    return options.limits.enforce("max_tokens", tf.cond(is_large, count, lambda: tf.constant(0, tf.int64)), texts)
 
 
 def logits_signature(model: BertTask) -> Signature:

@@ -109,3 +109,22 @@ def test_a_request_past_a_limit_is_refused_by_its_name(loaded, signature, within
     assert send(within)
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"more than {limit} "):
         send(past)
+
+
+@pytest.mark.parametrize("kind", ["tagger", "answerer"])
+def test_long_texts_are_counted_before_their_windows_are_made(kind, tokenizer):
+    config = support.config(num_hidden_layers=1)
+    model = (
+        kb.BertTagger(config, 3, tokenizer=tokenizer)
+        if kind == "tagger"
+        else kb.BertQuestionAnswerer(config, tokenizer=tokenizer)
+    )
+    options = kb.ExportOptions(model.max_seq_length, 20, model.encoder, kb.RequestLimits(max_tokens=40))
+    signature = model.serving_signatures(options)["serving_default"]
+
+    def send(count):
+        return signature.function(*[tf.constant(["." * 100] * count)] * len(signature.inputs))
+
+    assert send(2)["truncated"].numpy().all()  # The part that is never read does not count.
+    with pytest.raises(tf.errors.InvalidArgumentError, match="max_tokens=40"):
+        send(3)
