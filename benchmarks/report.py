@@ -30,7 +30,7 @@ def write(turns: Turns, logits: dict[str, np.ndarray], work: dict[str, Any], fol
         if name in turns
     }
     median = {name: {label: float(np.median(values)) for label, values in each.items()} for name, each in rates.items()}
-    lines = ["| Work | Contender | Median | Range | Ours is faster by | Peak GB |", "| --- " * 6 + "|"]
+    lines = ["| Work | Contender | Median | Range | First row ÷ this | Peak GB |", "| --- " * 6 + "|"]
     for name, each in rates.items():
         ours = next(iter(median[name].values()))
         for index, (label, values) in enumerate(each.items()):
@@ -38,7 +38,8 @@ def write(turns: Turns, logits: dict[str, np.ndarray], work: dict[str, Any], fol
             ratio = f"{ours / median[name][label]:.2f}" if index else ""
             figures = f"{median[name][label]:.1f} | {values.min():.1f} to {values.max():.1f} | {ratio} | {peak}"
             lines.append(f"| {'' if index else TITLES[name]} | {label} | {figures} |")
-    lines += ["", *_agreement(logits), "", *_notes(turns, folder)]
+    lines += ["", *_agreement(logits)] if logits else []
+    lines += ["", *_notes(turns, folder)]
     (folder / "speed.md").write_text("\n".join(lines) + "\n")
     _chart(median, folder / "speed.png")
     return "\n".join(lines)
