@@ -45,6 +45,7 @@ INFERENCE = {  # By label: the program and its argument.
 }
 ROUNDED = [label for label in INFERENCE if label.endswith("int8") or label == "ours bfloat16"]
 # Contenders that are alive together, and for each piece of work those that take turns at it, if not all.
+# One that trains BERT-base holds about 5 GB, so no group has more than three of those.
 GROUPS: dict[str, tuple[dict[str, str], dict[str, list[str]]]] = {
     "inference": (
         INFERENCE,
@@ -58,10 +59,17 @@ GROUPS: dict[str, tuple[dict[str, str], dict[str, list[str]]]] = {
     ),
     "fine-tuning": (
         {
-            **in_each_dtype("ours {}", "ours fine_tune:{}"),
-            **in_each_dtype("PyTorch {}", "peers torch_fine_tune:{}"),
+            "ours float32": "ours fine_tune:float32",
+            "PyTorch float32": "peers torch_fine_tune:float32",
             "KerasHub float32": "peers hub_fine_tune",
-            **in_each_dtype("tf.matmul {}", "limit matmul:{}"),
+            "tf.matmul float32": "limit matmul:float32",
+        },
+        {"train": []},
+    ),
+    "mixed-precision": (
+        {
+            **in_each_dtype("ours {}", "ours fine_tune:{}", DTYPES[1:]),
+            **in_each_dtype("PyTorch {}", "peers torch_fine_tune:{}", DTYPES[1:]),
         },
         {"train": []},
     ),
@@ -233,8 +241,9 @@ def main() -> None:
     with open(args.output_dir / "contenders.log", "w") as log:
         logits = prepare(args, log) if "inference" in args.only or not args.only else {}
         for name in args.only:
-            turns |= {"start": time_starts(args.rounds, log)} if name == "start" else run_group(name, args, log)
-    (args.output_dir / "turns.json").write_text(json.dumps(turns))
+            found = {"start": time_starts(args.rounds, log)} if name == "start" else run_group(name, args, log)
+            turns |= {title: turns.get(title, {}) | rows for title, rows in found.items() if rows}
+            (args.output_dir / "turns.json").write_text(json.dumps(turns))  # A later group may fail.
     print(report.write(turns, logits, work, args.output_dir))
 
 
