@@ -4,7 +4,6 @@ Each export is served by a process of its own, which has TensorFlow and nothing 
 """
 
 import pathlib
-import resource
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,8 @@ import time
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from benchmarks.protocol import peak_bytes
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 FULL_ROW = "a " * 510
@@ -71,7 +72,7 @@ def serve(kind: str, path: str) -> None:
             outcome = limit if limit and f"{limit}=" in error.message else error.message
         if outcome != limit:
             sys.exit(f"{kind}, {title}: {outcome or 'it was not refused'}")
-        seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        seconds, peak = time.perf_counter() - started, peak_bytes()
         print(f"| `{kind}` | {title} | {limit and f'`{limit}`'} | {seconds:.2f} | {peak / 1e9:.2f} |", flush=True)
 
 

@@ -6,7 +6,6 @@ The driver writes a line naming a piece of work. The contender does it once and 
 import json
 import os
 import pathlib
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +14,12 @@ from typing import Any
 BASE = "google-bert/bert-base-uncased"
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 Batch = dict[str, list[Any]]
+
+
+def peak_bytes() -> int:
+    """This process's own peak of resident memory. That of `getrusage` starts at the parent's."""
+    status = dict(line.split(":", 1) for line in pathlib.Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].removesuffix("kB")) * 1024
 
 
 class Turns:
@@ -28,8 +33,7 @@ class Turns:
         for line in sys.stdin:
             started = time.perf_counter()
             yield line.strip()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-            print(json.dumps([time.perf_counter() - started, peak]), file=self._answers, flush=True)
+            print(json.dumps([time.perf_counter() - started, peak_bytes()]), file=self._answers, flush=True)
 
     def answer_with(self, predict: Callable[[Batch], Any]) -> None:
         """The logits for the work called `agreement` are kept, to compare precisions."""

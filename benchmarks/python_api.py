@@ -5,7 +5,6 @@ import fnmatch
 import functools
 import gc
 import itertools
-import resource
 import statistics
 import subprocess
 import sys
@@ -19,7 +18,7 @@ import tensorflow as tf
 
 import keras_bert as kb
 from benchmarks.common import data_path
-from benchmarks.protocol import BASE
+from benchmarks.protocol import BASE, peak_bytes
 from keras_bert.tasks import glue
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -32,7 +31,7 @@ def resident_gb() -> float:
 
 
 def peak_gb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return peak_bytes() / 1e9
 
 
 def added_memory(method: Callable[[list[str]], object], texts: list[str]) -> str:
