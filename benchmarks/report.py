@@ -75,11 +75,11 @@ def _notes(turns: Turns, folder: pathlib.Path) -> Iterator[str]:
 
 
 def _chart(median: dict[str, dict[str, float]], path: pathlib.Path) -> None:
-    figure = Figure(figsize=(13, 8), layout="constrained")
+    figure = Figure(figsize=(16, 8), layout="constrained")
     for axes, (name, values) in zip(figure.subplots(3, 3).flat, median.items(), strict=False):
         colours = [{"ours": "tab:blue", "tf.matmul": "lightblue"}.get(label.split()[0], "silver") for label in values]
         axes.bar_label(axes.barh(list(values), list(values.values()), color=colours), fmt="%.1f", padding=2)
         axes.set_title(TITLES[name], fontsize=10)
         axes.invert_yaxis()
-        axes.margins(x=0.12)
+        axes.margins(x=0.18)
     figure.savefig(path, dpi=90)
