@@ -373,7 +373,8 @@ def test_eight_threads_for_a_minute_get_the_same_answers_in_flat_memory(export):
 def test_the_largest_requests_fit_in_2_gb_and_those_past_a_limit_are_refused():
     """The benchmark fails unless each is answered, or refused by the limit's name."""
     support.hub(support.TINY)
-    rows = support.finish(support.launch("-m", "benchmarks.largest_requests")).partition("| --- |\n")[2].splitlines()
+    output = support.finish(support.launch("-m", "benchmarks.largest_requests"))
+    rows = [line for line in output.splitlines() if line.startswith("| `")]  # TensorFlow's log lies between them.
     assert len(rows) > 10 and max(float(row.split("|")[-2]) for row in rows) < 2
 
 
