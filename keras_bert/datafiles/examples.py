@@ -164,4 +164,5 @@ def _query_column(path: files.StrPath, columns: Columns) -> str | None:
     file = open_file(path, dataclasses.replace(columns, text_column="query").expected_header())
     if isinstance(file, TextLines):
         return None
-    return file.first_part().find("query") or file.first_part().find("question")
+    first_rows = file.first_part()
+    return first_rows.find("query") or first_rows.find("question")

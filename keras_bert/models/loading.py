@@ -4,6 +4,7 @@ from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.errors import InputError
 from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.pretrained import Claim, Pretrained, surest_class
+from keras_bert.models.sentence_modules import is_our_embedder
 from keras_bert.sources import file_names
 from keras_bert.sources.source import resolve
 from keras_bert.storage import files
@@ -19,6 +20,5 @@ def model_class(source: files.StrPath | StoredModel) -> type[Pretrained]:
             f"{stored.name} holds a {', '.join(stored.architectures)}, a task that this package does not define. "
             "Open it in Python with that class's from_pretrained."
         )
-    # An embedder's weights are a bare encoder's. Its settings, or a further file, tell them apart.
-    is_embedder = is_bare and ("matryoshka_dims" in stored.settings or stored.source.find(file_names.MODULES))
+    is_embedder = is_bare and (is_our_embedder(stored.source) or stored.source.find(file_names.MODULES))
     return BertEmbedder if is_embedder else cls

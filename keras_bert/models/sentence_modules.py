@@ -94,12 +94,16 @@ def dense_folder(index: int) -> str:
     return f"{index + 2}_Dense"
 
 
+def is_our_embedder(source: Source) -> bool:
+    """Its weights are a bare encoder's, but only it stores this setting."""
+    own = source.hub_config.get("keras_bert")
+    return isinstance(own, dict) and "matryoshka_dims" in own
+
+
 def read(source: Source) -> Modules | None:
     """None for a model that sentence-transformers did not save."""
-    own = source.hub_config.get("keras_bert")
-    is_our_embedder = isinstance(own, dict) and "matryoshka_dims" in own
     if (path := source.find(MODULES)) is None:
-        if is_our_embedder or (own is None and source.find(f"1_Pooling/{CONFIG}")):
+        if is_our_embedder(source) or ("keras_bert" not in source.hub_config and source.find(f"1_Pooling/{CONFIG}")):
             raise InputError(f"{source.name} is an embedder, but lacks the {MODULES} that says how it pools.")
         return None
     modules = files.parse_json(files.read_text(path), path)
@@ -109,7 +113,7 @@ def read(source: Source) -> Modules | None:
     transformer = _transformer_config(source, _PLAIN_TRANSFORMER)
     pooling = _config(source, f"{modules[1]['path']}/{CONFIG}", _PoolingConfig, {})
     model = _config(
-        source, _MODEL_CONFIG, _ModelConfig, {"model_type": ("SentenceTransformer",)}, required=is_our_embedder
+        source, _MODEL_CONFIG, _ModelConfig, {"model_type": ("SentenceTransformer",)}, required=is_our_embedder(source)
     )
     switched_on = [mode for mode, key in _POOLING_KEYS.items() if pooling.get(key)]
     settings = {

@@ -15,6 +15,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
 from keras_bert.runs import record as run_record
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.output_names import OF_EVALUATION, OF_PREDICTION, RESULTS
 from keras_bert.runs.snapshots import saved_steps
 from keras_bert.sources.file_names import CONFIG, RUN, WEIGHTS
 from keras_bert.sources.source import has_model, resolve
@@ -29,11 +30,7 @@ M = TypeVar("M", bound=Pretrained)
 T = TypeVar("T")
 
 # All that jobs write beside the model. It holds users' text and local paths.
-_PRIVATE = (
-    *(RUN, "checkpoints/", "logs/", "learning_curve.png", "eval_*", "test_results.tsv", "test_labels.jsonl"),
-    *("predictions.*", "nbest_predictions.json", "null_odds.json", "vectors.npy", "matches.csv"),
-    *(".replacement/", ".*.partial", ".*.lock"),
-)
+_PRIVATE = (RUN, "checkpoints/", "logs/", *OF_EVALUATION, *OF_PREDICTION, ".replacement/", ".*.partial", ".*.lock")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,9 +132,7 @@ class Workspace:
         """`eval_results.txt`, as the original writes it."""
         self.keep_private()
         if self.is_chief:
-            files.write_text(
-                self.path("eval_results.txt"), "".join(f"{key} = {results[key]}\n" for key in sorted(results))
-            )
+            files.write_text(self.path(RESULTS), "".join(f"{key} = {results[key]}\n" for key in sorted(results)))
 
     def recorded(self, name: str, kind: type[T]) -> T | None:
         """A part of the identity of the run in this folder, or None. A value that is not a `kind` is refused."""

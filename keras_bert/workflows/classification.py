@@ -19,12 +19,14 @@ from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.in_memory import Data
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.settings import Settings
+from keras_bert.runs.output_names import LABELS, PROBABILITIES
 from keras_bert.scoring import metrics, reports
 from keras_bert.text.strings import to_python
 from keras_bert.training.predictor import in_parts, join
 from keras_bert.training.recipe import AUTO
-from keras_bert.workflows.fine_tuning import FineTuning, LogitRoutine, Results, text_columns
-from keras_bert.workflows.predictions import LABELS, PROBABILITIES, Predicted, probability_lines
+from keras_bert.workflows.fine_tuning import FineTuning
+from keras_bert.workflows.predictions import Predicted, probability_lines
+from keras_bert.workflows.routine import LogitRoutine, Results, text_columns
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,8 @@ from keras_bert.training.objectives import USUAL_LOSSES, LossFunction
 from keras_bert.training.truncation import Truncation
 from keras_bert.workflows import fine_tuning, resizing
 from keras_bert.workflows.classification import Classification
-from keras_bert.workflows.fine_tuning import D, FineTuning, M, P, Results, Routine
+from keras_bert.workflows.fine_tuning import FineTuning
+from keras_bert.workflows.routine import D, M, P, Results, Routine
 from keras_bert.workflows.tagging import Tagging
 
 Model = BertClassifier | BertTagger

@@ -16,14 +16,15 @@ from keras_bert.models.loading import model_class
 from keras_bert.models.settings import Settings
 from keras_bert.progress import Progress
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.output_names import MATCHES, VECTORS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import metrics, retrieval
 from keras_bert.text.strings import to_strings
 from keras_bert.training.strategy import has_several_processes
 from keras_bert.training.truncation import Truncation
 from keras_bert.workflows import searching
-from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine, text_columns
-from keras_bert.workflows.predictions import MATCHES, VECTORS
+from keras_bert.workflows.fine_tuning import FineTuning
+from keras_bert.workflows.routine import Results, Routine, text_columns
 from keras_bert.workflows.searching import Search, TextTable
 
 logger = logging.getLogger(__name__)

@@ -7,146 +7,35 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from keras_bert.datafiles.tables.table import Cell
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
 from keras_bert.feeding import batches, in_memory
-from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.feeder import Fed
 from keras_bert.feeding.in_memory import Data
 from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.loading import model_class
-from keras_bert.models.settings import Settings
 from keras_bert.models.task import BertTask
 from keras_bert.runs.history import History, Selection
 from keras_bert.runs.loop import DataPlace, TrainingOptions, train
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.output_names import LEARNING_CURVE, OF_PREDICTION, RESULTS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import plots
 from keras_bert.scoring.label_space import LabelSpace
-from keras_bert.scoring.reports import CLASS_SCORES, MISTAKES, Report
-from keras_bert.storage import files
+from keras_bert.scoring.reports import CLASS_SCORES, MISTAKES
 from keras_bert.training import recipe as recipes
 from keras_bert.training.stock_losses import LossSpec
 from keras_bert.training.stock_optimizers import check_trainable
-from keras_bert.training.truncation import Truncation
-from keras_bert.workflows.predictions import LABELS, MATCHES, PROBABILITIES, VECTORS, Predicted, write_predictions
+from keras_bert.workflows.routine import D, M, Named, P, Results, Routine
 
 logger = logging.getLogger(__name__)
 
-M = TypeVar("M", bound=BertTask)
-D = TypeVar("D", bound="Named")  # The examples of one file.
-P = TypeVar("P")  # The predictions for them.
-Results = dict[str, float]
-_EVALUATION_FILES = ("eval_results.txt", CLASS_SCORES, MISTAKES)
-_PREDICTION_FILES = (
-    "predictions.*",
-    "nbest_predictions.json",
-    "null_odds.json",
-    PROBABILITIES,
-    LABELS,
-    VECTORS,
-    MATCHES,
-)
-
-
-class Named(Protocol):
-    @property
-    def name(self) -> str: ...
-
-
-class Routine(Generic[M, D, P]):
-    """What the job must know of one task's files."""
-
-    task: type[M]
-
-    def require_labels(self, examples: D) -> None:
-        """Refuses examples that cannot be trained on or scored, before any model is loaded."""
-
-    def settings(self, train: D | None) -> Settings:
-        """Arguments for the model. Those that are None are left as the source stores them."""
-        return {}
-
-    def prepare(self, model: M, training: bool) -> None:
-        """Settles what depends on both the flags and the settings that the source stores."""
-
-    def check(self, model: M, examples: D) -> None:
-        """Refuses examples that the model cannot take, and reports any that it will cut short."""
-
-    def rows(self, model: M, examples: D) -> Data:
-        """Tensors to train on, as `Feeder.rows` gives them."""
-        raise NotImplementedError
-
-    def finish_training(self, model: M) -> None:
-        """The last thing before the model is saved."""
-
-    def class_counts(self, model: M, examples: D) -> np.ndarray:
-        """How often each of the model's labels is the true one."""
-        raise InputError("--class_weight needs one class for each example or word, which this task does not have.")
-
-    def predict(self, model: M, examples: D, batch_size: int) -> P:
-        raise NotImplementedError
-
-    def score(self, model: M, examples: D, predictions: P) -> Results:
-        raise NotImplementedError
-
-    def score_names(self, model: M) -> tuple[str, ...]:
-        """The scores by which the best model may be chosen, the usual one first."""
-        raise NotImplementedError
-
-    def report(self, model: M, examples: D, predictions: P) -> Report:
-        return Report()
-
-    def write(self, model: M, examples: D, predictions: P, workspace: Workspace) -> None:
-        raise NotImplementedError
-
-    def check_table(self, model: M, table: Unlabelled[Any]) -> None:
-        """Refuses a table to predict that the model cannot take."""
-
-    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
-        """Predicts and writes, a part at a time."""
-        raise NotImplementedError
-
-
-class LogitRoutine(Routine[M, D, np.ndarray]):
-    """For a task that cuts texts off, and whose predictions are its logits."""
-
-    def texts(self, model: M, examples: D) -> Texts:
-        raise NotImplementedError
-
-    def new_columns(self, model: M) -> dict[str, Cell]:
-        """A cell of each column that `finish` gives."""
-        raise NotImplementedError
-
-    def finish(self, model: M, logits: np.ndarray) -> Predicted:
-        raise NotImplementedError
-
-    def check(self, model: M, examples: D) -> None:
-        Truncation().count(model, self.texts(model, examples)).report(examples.name, model.max_seq_length)
-
-    def predict(self, model: M, examples: D, batch_size: int) -> np.ndarray:
-        texts = self.texts(model, examples)
-        return np.asarray(model.predictor().run_on_texts(model.read, texts, batch_size))
-
-    def write(self, model: M, examples: D, predictions: np.ndarray, workspace: Workspace) -> None:
-        for name, lines in self.finish(model, predictions).lines.items():
-            files.write_text(workspace.path(name), "".join(lines))
-
-    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
-        truncation = Truncation()
-
-        def predict(inputs: object) -> Predicted:
-            texts = text_columns(model, inputs)
-            truncation.count(model, texts)
-            return self.finish(model, model.predictor().run_on_texts(model.read, texts, batch_size))
-
-        write_predictions(table, predict, self.new_columns(model), workspace)
-        truncation.report(table.name, model.max_seq_length)
+_EVALUATION_FILES = (RESULTS, CLASS_SCORES, MISTAKES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -205,7 +94,7 @@ class FineTuning:
                 "--keep_best and --early_stopping_patience need examples to score: pass --do_eval and --eval_file or, "
                 "to run_squad, --do_predict and a --predict_file with answers."
             )
-        outputs = (_EVALUATION_FILES if dev else ()) + (_PREDICTION_FILES if test else ())
+        outputs = (_EVALUATION_FILES if dev else ()) + (OF_PREDICTION if test else ())
         for given in filter(None, (train, dev, test)):
             self.refuse_as_output(given.name, outputs)
         with self.workspace.locked(bool(train)):
@@ -244,7 +133,7 @@ class FineTuning:
             finish=lambda: routine.finish_training(model),
         )
         if history and dev and self.workspace.is_chief and plots.available():
-            history.plot(self.workspace.path("learning_curve.png"))
+            history.plot(self.workspace.path(LEARNING_CURVE))
 
     def _metric(self, names: tuple[str, ...]) -> str:
         """Accuracy would favour the very classes that `class_weight` is to hold back."""
@@ -333,7 +222,7 @@ class FineTuning:
         if is_auto:
             head = model.start_head(rows)
             if not self.num_train_epochs:
-                steps = math.ceil(per_epoch) * recipes.epochs(math.ceil(per_epoch))
+                steps = math.ceil(per_epoch) * recipes.epochs(model, math.ceil(per_epoch))
             options, loss = self._automatic_options(model, head, data), loss or head.loss
             choices = recipes.report(head, options.learning_rate, steps)
         else:
@@ -422,9 +311,3 @@ def _digest_without_name(examples: Named) -> str:
     """A file that has only moved is the same file."""
     described = repr(examples).replace(repr(examples.name), "", 1)
     return digest([described.encode()])
-
-
-def text_columns(model: BertTask, x: object) -> Texts:
-    """Examples as the tensors that the model's `read` takes."""
-    texts: Texts = model.encoding().text_rows(Data(x)).x
-    return texts

@@ -7,9 +7,10 @@ from keras_bert.datafiles.tables.table import Cell
 from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.in_memory import Data
 from keras_bert.models.multiple_choice import BertMultipleChoice
+from keras_bert.runs.output_names import PROBABILITIES
 from keras_bert.scoring import metrics, reports
-from keras_bert.workflows.fine_tuning import LogitRoutine, Results, text_columns
-from keras_bert.workflows.predictions import PROBABILITIES, Predicted, probability_lines
+from keras_bert.workflows.predictions import Predicted, probability_lines
+from keras_bert.workflows.routine import LogitRoutine, Results, text_columns
 
 
 class Choosing(LogitRoutine[BertMultipleChoice, Choices]):

@@ -10,15 +10,13 @@ import numpy as np
 from keras_bert.datafiles.tables.table import Cell
 from keras_bert.datafiles.unlabelled import Added, Unlabelled
 from keras_bert.progress import Progress
+from keras_bert.runs.output_names import PREDICTIONS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.storage import files
 
 logger = logging.getLogger(__name__)
 
 X = TypeVar("X")
-PROBABILITIES, LABELS = "test_results.tsv", "test_labels.jsonl"
-VECTORS, MATCHES = "vectors.npy", "matches.csv"
-_STEM = "predictions"
 _ENOUGH_TO_DIFFER = 50
 
 
@@ -60,7 +58,7 @@ def write_predictions(
             progress.advance(len(next(iter(predicted.columns.values()))))
             return predicted.columns
 
-        path = source.write(workspace.path(_STEM), predict_part, examples)
+        path = source.write(workspace.path(PREDICTIONS), predict_part, examples)
     logger.info("Wrote %d predictions to %s.", source.count, path)
     if len(labels) == 1 and source.count >= _ENOUGH_TO_DIFFER:
         logger.warning("The model predicts %r throughout %s. Check it with --do_eval.", labels.pop(), source.name)

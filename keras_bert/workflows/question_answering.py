@@ -11,12 +11,14 @@ from keras_bert.errors import InputError
 from keras_bert.feeding.in_memory import Data
 from keras_bert.models.question_answerer import BertQuestionAnswerer
 from keras_bert.models.settings import Settings
+from keras_bert.runs.output_names import BEST_ANSWERS, NULL_ODDS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import answer_spans, answers, reports
 from keras_bert.scoring.answer_spans import Candidates
 from keras_bert.storage import files
 from keras_bert.text.strings import to_python
-from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+from keras_bert.workflows.fine_tuning import FineTuning
+from keras_bert.workflows.routine import Results, Routine
 
 logger = logging.getLogger(__name__)
 
@@ -129,6 +131,6 @@ class Answering(Routine[BertQuestionAnswerer, SquadFile, Candidates]):
         ids = [question.id for question in examples.questions]
         n_best = dict(zip(ids, model.ranked(predictions, columns, by="probability"), strict=True))
         files.write_json(workspace.path("predictions.json"), examples.by_id(chosen["answer"]))
-        files.write_json(workspace.path("nbest_predictions.json"), n_best)
+        files.write_json(workspace.path(BEST_ANSWERS), n_best)
         if model.null_threshold is not None:
-            files.write_json(workspace.path("null_odds.json"), examples.by_id(chosen["null_odds"]))
+            files.write_json(workspace.path(NULL_ODDS), examples.by_id(chosen["null_odds"]))

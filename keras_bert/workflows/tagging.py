@@ -20,8 +20,9 @@ from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import entities, reports
 from keras_bert.scoring.label_space import LabelSpace
 from keras_bert.text.words import PIECE, WORD
-from keras_bert.workflows.fine_tuning import FineTuning, Results, Routine
+from keras_bert.workflows.fine_tuning import FineTuning
 from keras_bert.workflows.predictions import Predicted, write_predictions
+from keras_bert.workflows.routine import Results, Routine
 
 logger = logging.getLogger(__name__)
 
