@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from scipy import stats
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from keras_bert.feeding import ids, in_memory
@@ -20,10 +20,8 @@ DEVIATION = 0.5  # Of the features. The pooler's tanh is nearly linear there.
 _WORTH_HAVING = 0.7  # Of the loss of guessing by frequency. A probe that does worse is only sure of its mistakes.
 _ABSENT = -10.0  # The logit of a class that has no example.
 _FOLDS = 3
-
-
-def _regression() -> LogisticRegression:
-    return LogisticRegression(C=30, max_iter=200)
+_C_ALONE, _C_TO_START = 30, 5  # Inverse penalties. A head that is sure of its examples teaches the encoder little.
+_RIDGE = 0.3  # For each feature.
 
 
 def _length(features: np.ndarray) -> float:
@@ -37,20 +35,19 @@ def knows_the_task(features: np.ndarray, labels: np.ndarray) -> bool:
     if len(classes) < 2 or np.sort(counts)[-2] < _FOLDS:
         return False
     folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
+    regression = LogisticRegression(C=_C_ALONE, max_iter=200)
     with warnings.catch_warnings(action="ignore"):  # Of rare classes, and of stopping early.
-        found = cross_val_predict(
-            _regression(), features / _length(features), numbers, cv=folds, method="predict_proba"
-        )
+        found = cross_val_predict(regression, features / _length(features), numbers, cv=folds, method="predict_proba")
     loss = -np.log(np.maximum(found[np.arange(len(labels)), numbers], 1 / len(labels))).mean()
     return bool(loss < _WORTH_HAVING * stats.entropy(counts))
 
 
 def fit(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, num_classes: int
+    features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, num_classes: int, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and bias of a logistic regression, as a dense layer holds them."""
     with warnings.catch_warnings(action="ignore"):
-        fitted = _regression().fit(features / _length(features), labels, weights)
+        fitted = LogisticRegression(C=c, max_iter=200).fit(features / _length(features), labels, weights)
     rows = np.column_stack([fitted.coef_ / _length(features), fitted.intercept_])
     if len(fitted.classes_) == 2:  # There is then one row, for the second class against the first.
         rows = np.concatenate([-rows, rows]) / 2
@@ -59,36 +56,50 @@ def fit(
     return kernel, bias
 
 
+def _towards(given: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The matrix and shift that best turn one state into another, standardised. Few rows leave it much as it is."""
+    given_scale, wanted_scale = (1 / (each.std(0) + 1e-4) for each in (given, wanted))
+    difference = wanted * wanted_scale - given * given_scale
+    correction = Ridge(_RIDGE * given.shape[1]).fit(given * given_scale, difference).coef_.T
+    matrix = given_scale[:, None] * (np.eye(given.shape[1]) + correction)
+    matrix *= DEVIATION / ((given @ matrix).std(0) + 1e-4)
+    return matrix.astype(np.float32), -(given @ matrix).mean(0).astype(np.float32)
+
+
 def start(model: keras.Model, rows: Data) -> bool:
     """Sets a model's `head`, and BERT's kind of pooler if it may train. Returns whether a probe was worth having.
 
-    The pooler then passes on the first token's state, standardised: as pre-training leaves it, it loses much of that.
+    The pooler reads the first token, and as pre-training leaves it, it loses much of that. It is set to estimate the
+    mean of all tokens' states, which says more of a text.
     """
     encoder, pooler = model.encoder, model.encoder.pooler
     keeps_pooler = not (pooler.trainable and pooler.READS_ONE_TOKEN)
     chosen = np.random.default_rng(0).permutation(len(rows.y))[:MOST_EXAMPLES]
     x, labels, *weights = tf.nest.map_structure(lambda column: tf.gather(column, chosen), rows.given())
 
-    def states_of(inputs: Inputs) -> tf.Tensor:
-        encoded = encoder(inputs, training=False, positions=tf.zeros_like(inputs["input_word_ids"][:, :1]))
-        return tf.cast(encoded["pooled_output"] if keeps_pooler else encoded["sequence_output"][:, 0], tf.float32)
+    def states_of(inputs: Inputs) -> dict[str, tf.Tensor]:
+        encoded = encoder(inputs, training=False)
+        tokens, mask = (tf.cast(each, tf.float32) for each in (encoded["sequence_output"], inputs["input_mask"]))
+        read = tf.cast(encoded["pooled_output"], tf.float32) if keeps_pooler else tokens[:, 0]
+        return {"read": read, "mean": tf.einsum("btw,bt->bw", tokens, mask / tf.reduce_sum(mask, 1, keepdims=True))}
 
     predictor, parts = model.predictor(), in_memory.in_parts(x)
     inputs = parts if ids.has_ids(x) else (predictor.traced(model.read, part) for part in parts)
     states = join([predictor.run(part, instead=states_of) for part in inputs])
-    scale = DEVIATION / (states.std(0) + 1e-4)
-    shift = -states.mean(0) * scale
-    features = states * scale + shift if keeps_pooler else np.asarray(pooler.activation(states * scale + shift))
+    matrix, shift = _towards(states["read"], states["read" if keeps_pooler else "mean"])
+    features = states["read"] @ matrix + shift
+    features = features if keeps_pooler else np.asarray(pooler.activation(features))
     is_wanted = len(np.unique(labels)) > 1 and (not pooler.trainable or knows_the_task(features, labels.numpy()))
     if not from_chief(model.distribute_strategy, np.array(is_wanted, np.float32)):
         return False
 
     weights = [each.numpy() / each.numpy().mean() for each in weights]
-    kernel, bias = fit(features, labels.numpy(), next(iter(weights), None), model.head.units)
+    c = _C_TO_START if encoder.trainable_weights else _C_ALONE
+    kernel, bias = fit(features, labels.numpy(), next(iter(weights), None), model.head.units, c)
     if keeps_pooler:
-        values = {model.head: (scale[:, None] * kernel, bias + shift @ kernel)}
+        values = {model.head: (matrix @ kernel, bias + shift @ kernel)}
     else:
-        values = {model.head: (kernel, bias), pooler: (np.diag(scale), shift)}
+        values = {model.head: (kernel, bias), pooler: (matrix, shift)}
     for layer, arrays in values.items():
         layer.set_weights([from_chief(model.distribute_strategy, array) for array in arrays])
     return True
