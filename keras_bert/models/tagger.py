@@ -28,6 +28,7 @@ from keras_bert.text.packing import Inputs
 from keras_bert.text.strings import cut_characters, to_python, to_strings
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import in_parts
+from keras_bert.training.recipe import LEAST_TAGGER_UPDATES
 
 T = TypeVar("T")
 
@@ -77,6 +78,7 @@ class BertTagger(LabelledTask):
     ARCHITECTURE = "BertForTokenClassification"
     HEAD_NAME = "tagger"
     CUTS_TEXT = False
+    LEAST_UPDATES = LEAST_TAGGER_UPDATES
 
     def __init__(
         self,

@@ -118,6 +118,7 @@ class BertTask(Pretrained):
 
     DEFAULT_LENGTH: ClassVar[int] = 128  # This and the rate are those of `recipe="original"`.
     LEARNING_RATE: ClassVar[float] = recipes.ORIGINAL_RATE
+    LEAST_UPDATES: ClassVar[int] = recipes.LEAST_UPDATES
     CUTS_TEXT: ClassVar[bool] = True  # Whether what lies past `max_seq_length` is lost.
     DEFAULT_RECIPE: ClassVar[str] = recipes.AUTO
     NEEDS_TRAINING: ClassVar[bool] = True  # Whether it is of no use on an encoder that was not trained for it.
@@ -467,7 +468,7 @@ class BertTask(Pretrained):
         is_open = epochs is None and not options.get("steps_per_epoch")
         if not is_in_memory(data.x):
             steps = int(feeder.dataset(data).cardinality()) if is_open and fitting.can_be_sampled(data.x) else 0
-            return data, recipes.epochs(steps) if steps > 0 else epochs
+            return data, recipes.epochs(self, steps) if steps > 0 else epochs
 
         rows = feeder.filled_rows(data)
         head, count = self.start_head(rows), count_examples(rows.x)
@@ -478,13 +479,13 @@ class BertTask(Pretrained):
             schedule.learning_rate = recipes.learning_rate(self, head)
         rate = schedule.fixed_rate or schedule.learning_rate if schedule else float(self.optimizer.learning_rate)
         steps = math.ceil(count / feeder.batch_size)
-        recipes.report(head, rate, recipes.epochs(steps) * steps if is_open else None)
+        recipes.report(head, rate, recipes.epochs(self, steps) * steps if is_open else None)
         if is_open and seed is not None:  # The same batches as the commands take.
             options["steps_per_epoch"], done = steps, options.get("initial_epoch", 0) * steps
             dataset = feeder.batches_of(rows, endless_passes(count, feeder.batch_size, recipes.order_seed(self), done))
         else:
             dataset = feeder.one_pass(rows, seed)
-        return Data(Fed(dataset)), recipes.epochs(steps) if is_open else epochs
+        return Data(Fed(dataset)), recipes.epochs(self, steps) if is_open else epochs
 
     def _ready_to_train(self, data: Data) -> Data:
         if not self.compiled or self.optimizer is None:

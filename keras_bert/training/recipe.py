@@ -17,10 +17,12 @@ logger = logging.getLogger(__name__)
 
 AUTO, ORIGINAL = RECIPES = ("auto", "original")
 ORIGINAL_RATE, ORIGINAL_EPOCHS = 5e-5, 3
+LEAST_UPDATES = 300
+LEAST_TAGGER_UPDATES = 600  # Entities are rare, so a tagger first learns to find none.
 
 _BASE_RATE, _BASE_WIDTH, _BASE_DEPTH = 2e-5, 768, 12  # The paper's choice for BERT-base on small sets.
 _LORA_FACTOR, _HIGHEST_RATE = 20, 3e-3
-_LEAST_UPDATES, _MOST_EPOCHS = 300, 20
+_MOST_EPOCHS = 20
 _BASE_TOKENS = {False: 32 * 128, True: 32 * 512}  # In a micro-batch of BERT-base, without and with an accelerator.
 _ALWAYS_FITS = 100_000  # Tokens.
 _SAMPLED_BATCHES = 32
@@ -48,9 +50,9 @@ def learning_rate(model: keras.Model, head: HeadStart | None = None) -> float:
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
 
-def epochs(steps_per_epoch: int) -> int:
+def epochs(model: keras.Model, steps_per_epoch: int) -> int:
     """The paper's three, or on little data enough for the updates that a model needs to settle (Zhang et al., 2021)."""
-    return max(ORIGINAL_EPOCHS, min(math.ceil(_LEAST_UPDATES / steps_per_epoch), _MOST_EPOCHS))
+    return max(ORIGINAL_EPOCHS, min(math.ceil(model.LEAST_UPDATES / steps_per_epoch), _MOST_EPOCHS))
 
 
 def order_seed(model: keras.Model) -> int:

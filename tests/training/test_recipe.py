@@ -10,7 +10,8 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+import tensorflow as tf
+from scipy import special, stats
 
 import keras_bert as kb
 from keras_bert.feeding.in_memory import Data
@@ -52,7 +53,12 @@ def test_the_rate_follows_the_size_and_what_is_trained():
     assert [rate("tiny"), rate("base"), rate("large")] == [2.9e-4, 2e-5, 1.1e-5]
     assert [rate("base", lora=True), rate("tiny", lora=True), rate("base", frozen=True)] == [4e-4, 3e-3, 3e-3]
     assert rate("base", frozen=True, head=recipe.HeadStart("", is_probe=True)) == 2e-5
-    assert [recipe.epochs(steps) for steps in (1, 25, 99, 100, 5000)] == [20, 12, 4, 3, 3]
+
+
+def test_little_data_gets_more_epochs_and_a_tagger_more_still():
+    sizes = 1, 25, 99, 100, 5000
+    assert [recipe.epochs(kb.BertClassifier, steps) for steps in sizes] == [20, 12, 4, 3, 3]
+    assert [recipe.epochs(kb.BertTagger, steps) for steps in sizes] == [20, 20, 7, 6, 3]
 
 
 def test_python_and_the_command_train_the_same_weights_from_a_probe(start, tmp_path, caplog):
@@ -73,6 +79,25 @@ def test_python_and_the_command_train_the_same_weights_from_a_probe(start, tmp_p
     )
     support.assert_same(support.weights_of(kb.BertClassifier.from_pretrained(out)), support.weights_of(model), 1e-6)
     assert "a linear probe" in json.loads((out / "run.json").read_text())["choices"]
+
+
+def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
+    rng = random.Random(0)
+    labels = nouns(400)[1]
+    texts = [" ".join([label] * 3 + rng.choices(support.WORDS[6:], k=3)) for label in labels]
+    keras.utils.set_random_seed(0)
+    model = kb.BertClassifier.from_pretrained(start, label_names=NOUNS)
+    rows = model.feeder().rows(Data(texts, labels))
+    assert model.start_head(rows).is_probe
+    inputs = model.read((tf.constant(texts),))
+    encoded, mask = model.encoder(inputs), inputs["input_mask"].numpy()[..., None]
+    states = encoded["sequence_output"].numpy()
+    mean = (states * mask).sum(1) / mask.sum(1)
+
+    def likeness(vectors):
+        return np.mean(stats.pearsonr(vectors, mean).statistic)
+
+    assert likeness(encoded["pooled_output"]) > max(likeness(states[:, 0]) + 0.2, 0.5)
 
 
 def test_features_that_know_nothing_give_no_probe():
