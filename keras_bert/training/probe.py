@@ -22,6 +22,7 @@ _ABSENT = -10.0  # The logit of a class that has no example.
 _FOLDS = 3
 _C_ALONE, _C_TO_START = 30, 5  # Inverse penalties. A head that is sure of its examples teaches the encoder little.
 _RIDGE = 0.3  # For each feature.
+_DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
 
 def _length(features: np.ndarray) -> float:
@@ -56,6 +57,13 @@ def fit(
     return kernel, bias
 
 
+def _standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix and shift that standardise, with dropout's noise counted: it drowns a feature stuck near 1."""
+    variance = features.var(0) + _DROPOUT_NOISE * np.mean(features**2, 0)
+    scale = DEVIATION / (np.sqrt(variance) + 1e-4)
+    return np.diag(scale), -features.mean(0) * scale
+
+
 def _towards(given: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and shift that best turn one state into another, standardised. Few rows leave it much as it is."""
     given_scale, wanted_scale = (1 / (each.std(0) + 1e-4) for each in (given, wanted))
@@ -86,7 +94,7 @@ def start(model: keras.Model, rows: Data) -> bool:
     predictor, parts = model.predictor(), in_memory.in_parts(x)
     inputs = parts if ids.has_ids(x) else (predictor.traced(model.read, part) for part in parts)
     states = join([predictor.run(part, instead=states_of) for part in inputs])
-    matrix, shift = _towards(states["read"], states["read" if keeps_pooler else "mean"])
+    matrix, shift = _standardised(states["read"]) if keeps_pooler else _towards(states["read"], states["mean"])
     features = states["read"] @ matrix + shift
     features = features if keeps_pooler else np.asarray(pooler.activation(features))
     is_wanted = len(np.unique(labels)) > 1 and (not pooler.trainable or knows_the_task(features, labels.numpy()))
