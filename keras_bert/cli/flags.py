@@ -226,7 +226,7 @@ def class_weight(f: Flags) -> None:
 
 def epochs(f: Flags) -> None:
     f.choice("recipe", "auto suits the rate, the length and the head's start to the model and the data.", RECIPES)
-    f.real("num_train_epochs", "Passes over the training examples: 3, or by auto more on little data.", low=1e-9)
+    f.real("num_train_epochs", "Passes over the training examples: 3, or up to 20 if they are few.", low=1e-9)
     f.whole("lora_rank", "Train adapters of this rank and the head, in place of the encoder. 0 trains it all.", 0, 0)
     f.real("warmup_proportion", "The share of the steps in which the rate rises.", 0.1, high=1)
 

@@ -131,7 +131,7 @@ class BertClassifier(LabelledTask):
         has_classes = self.labels.kind == CLASSES and rows.y is not None and rows.y.shape.rank == 1
         is_plain = self.max_windows == 1 and not self.config.causal and self.num_labels <= probe.MOST_CLASSES
         if has_classes and is_plain and probe.start(self, rows):
-            return HeadStart("a linear probe as the head", is_probe=True)
+            return HeadStart("a head that starts as a linear probe", is_probe=True)
         return HeadStart("a random head")
 
     def calibrate(self, texts: Any, labels: Any, batch_size: int | None = None) -> float:

@@ -456,9 +456,7 @@ class BertTask(Pretrained):
             kwargs["callbacks"] = callbacks
             history = super().fit(fitting.distributed(self, dataset), epochs=epochs, shuffle=False, **kwargs)
         if not isinstance(x, Fed):
-            recipes.warn_if_undertrained(
-                {name: each[-1] for name, each in history.history.items()}, self.scoreboard.classes
-            )
+            recipes.warn_if_undertrained(self, {name: each[-1] for name, each in history.history.items()})
         return history
 
     def _follow_recipe(

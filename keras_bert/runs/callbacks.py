@@ -115,7 +115,7 @@ class Reporter(StepCallback):
         self._writer.flush()
         if self._recent:
             means = {name: statistics.fmean(each[name] for each in self._recent) for name in self._recent[0]}
-            warn_if_undertrained(means, self.model.scoreboard.classes)
+            warn_if_undertrained(self.model, means)
 
 
 class Guardian(StepCallback):

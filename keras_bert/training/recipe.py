@@ -83,14 +83,14 @@ def report(head: HeadStart, rate: float, updates: int | None) -> str:
     return line
 
 
-def warn_if_undertrained(logs: Mapping[str, float], num_classes: int) -> None:
+def warn_if_undertrained(model: keras.Model, logs: Mapping[str, float]) -> None:
     """By the last training loss and accuracy: the model still guesses, or is right far more often than it is sure."""
+    num_classes = model.scoreboard.classes
     if num_classes < 2 or "accuracy" not in logs:
         return
     is_guessing = logs["loss"] > 0.9 * math.log(num_classes)
     if is_guessing or logs["accuracy"] - math.exp(-logs["loss"]) > 0.3:
-        logger.warning(
-            "Training ended at a loss of %.2f, so the model is undertrained. Give it more epochs or a higher learning "
-            "rate. If you set those, try the automatic recipe's.",
-            logs["loss"],
-        )
+        advice = "Give it more epochs or a higher learning rate, or leave both to the automatic recipe."
+        if not model.encoder.trainable_weights:
+            advice = "Freeze fewer layers, or use LoRA."
+        logger.warning("Training ended at a loss of %.2f, so the model is undertrained. %s", logs["loss"], advice)

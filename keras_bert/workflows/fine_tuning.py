@@ -222,7 +222,8 @@ class FineTuning:
         if is_auto:
             head = model.start_head(rows)
             if not self.num_train_epochs:
-                steps = math.ceil(per_epoch) * recipes.epochs(model, math.ceil(per_epoch))
+                began_with = self.workspace.recorded("num_train_steps", int)
+                steps = began_with or math.ceil(per_epoch) * recipes.epochs(model, math.ceil(per_epoch))
             options, loss = self._automatic_options(model, head, data), loss or head.loss
             choices = recipes.report(head, options.learning_rate, steps)
         else:

@@ -68,7 +68,7 @@ def test_python_and_the_command_train_the_same_weights_from_a_probe(start, tmp_p
     model.compile()
     with caplog.at_level("INFO"):
         history = model.fit(texts, labels, verbose=0).history
-    assert "a linear probe as the head, learning rate 0.0017, 40 updates" in caplog.text
+    assert "a head that starts as a linear probe, learning rate 0.0017, 40 updates" in caplog.text
     assert (
         history["accuracy"][0] > 0.6 and model.optimizer.iterations.numpy() == 40 and "undertrained" not in caplog.text
     )
@@ -115,6 +115,34 @@ def test_a_frozen_encoder_gets_a_probe_and_stays_as_it_is(start, classes):
     assert model.start_head(model.feeder().rows(Data(list(texts), list(labels)))).is_probe
     assert model.classify(list(texts)) == list(labels)
     support.assert_same(support.weights_of(model.encoder), before)
+
+
+def test_a_probe_on_a_saturated_frozen_pooler_bears_dropout(start):
+    texts, labels = nouns()
+    keras.utils.set_random_seed(0)
+    model = kb.BertClassifier.from_pretrained(start, label_names=NOUNS)
+    kernel, bias = model.encoder.pooler.get_weights()
+    model.encoder.pooler.set_weights([kernel, bias + 4 * (np.arange(len(bias)) % 2)])  # As in Google's models.
+    model.encoder.freeze(-1)
+    model.compile()
+    assert max(model.fit(texts, labels, verbose=0).history["loss"]) < 10
+    assert model.evaluate(texts, labels, verbose=0, return_dict=True)["accuracy"] > 0.9
+
+
+def test_an_undertrained_model_with_a_frozen_encoder_is_told_to_free_it(start, caplog):
+    model = kb.BertClassifier.from_pretrained(start, num_labels=2)
+    model.encoder.freeze(-1)
+    model.compile()
+    model.fit(["cat", "cat"], [0, 1], epochs=1, verbose=0)
+    assert "undertrained. Freeze fewer layers" in caplog.text
+
+
+def test_a_run_keeps_the_number_of_updates_that_it_began_with(start, tmp_path, monkeypatch):
+    flags = {"train_file": table(tmp_path / "t.jsonl", text=["a", "b"], label=[0, 1]), "do_train": True}
+    for least in (4, 8):
+        monkeypatch.setattr(kb.BertClassifier, "LEAST_UPDATES", least)
+        support.command("run_classifier", init_checkpoint=start, output_dir=tmp_path / "out", **flags)
+        assert identity(tmp_path / "out")["num_train_steps"] == 4
 
 
 def test_what_the_user_sets_is_obeyed(start, caplog):
