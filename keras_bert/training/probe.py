@@ -1,5 +1,6 @@
 """Starting a head of classes from a linear probe, where the frozen encoder already knows the task."""
 
+import logging
 import warnings
 
 import keras
@@ -14,6 +15,8 @@ from keras_bert.feeding.in_memory import Data
 from keras_bert.text.packing import Inputs
 from keras_bert.training.predictor import join
 from keras_bert.training.strategy import from_chief
+
+logger = logging.getLogger(__name__)
 
 MOST_EXAMPLES, MOST_CLASSES = 12_000, 1000
 DEVIATION = 0.5  # Of the features. The pooler's tanh is nearly linear there.
@@ -91,6 +94,7 @@ def start(model: keras.Model, rows: Data) -> bool:
         read = tf.cast(encoded["pooled_output"], tf.float32) if keeps_pooler else tokens[:, 0]
         return {"read": read, "mean": tf.einsum("btw,bt->bw", tokens, mask / tf.reduce_sum(mask, 1, keepdims=True))}
 
+    logger.info("Encoding %d examples, to try a linear probe as the head's start.", len(chosen))
     predictor, parts = model.predictor(), in_memory.in_parts(x)
     inputs = parts if ids.has_ids(x) else (predictor.traced(model.read, part) for part in parts)
     states = join([predictor.run(part, instead=states_of) for part in inputs])
