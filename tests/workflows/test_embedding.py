@@ -9,7 +9,8 @@ from keras_bert.datafiles.tables.json_rows import JsonRows
 from tests import support
 
 ANIMALS = ["cat", "dog", "bird", "fish", "tree", "river", "mat", "film"]
-QUESTIONS, ANSWERS = [f"where is the {each}" for each in ANIMALS], [f"a {each} was very good" for each in ANIMALS[::-1]]
+QUESTIONS = [f"where is the {each}" for each in ANIMALS]
+ANSWERS = [f"a {letter} was very good" for letter in "bcdefghj"]  # Only training can tell which belongs to which.
 
 
 @pytest.fixture(scope="module")
