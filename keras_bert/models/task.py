@@ -477,13 +477,14 @@ class BertTask(Pretrained):
             schedule.learning_rate = recipes.learning_rate(self, head)
         rate = schedule.fixed_rate or schedule.learning_rate if schedule else float(self.optimizer.learning_rate)
         steps = math.ceil(count / feeder.batch_size)
-        recipes.report(head, rate, recipes.epochs(self, steps) * steps if is_open else None)
+        chosen = recipes.epochs(self, steps)
+        recipes.report(head, rate, chosen * steps if is_open else None)
         if is_open and seed is not None:  # The same batches as the commands take.
             options["steps_per_epoch"], done = steps, options.get("initial_epoch", 0) * steps
             dataset = feeder.batches_of(rows, endless_passes(count, feeder.batch_size, recipes.order_seed(self), done))
         else:
             dataset = feeder.one_pass(rows, seed)
-        return Data(Fed(dataset)), recipes.epochs(self, steps) if is_open else epochs
+        return Data(Fed(dataset)), chosen if is_open else epochs
 
     def _ready_to_train(self, data: Data) -> Data:
         if not self.compiled or self.optimizer is None:

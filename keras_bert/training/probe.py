@@ -12,6 +12,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
 from keras_bert.feeding import ids, in_memory
 from keras_bert.feeding.in_memory import Data
+from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.text.packing import Inputs
 from keras_bert.training.predictor import join
 from keras_bert.training.strategy import from_chief
@@ -90,9 +91,9 @@ def start(model: keras.Model, rows: Data) -> bool:
 
     def states_of(inputs: Inputs) -> dict[str, tf.Tensor]:
         encoded = encoder(inputs, training=False)
-        tokens, mask = (tf.cast(each, tf.float32) for each in (encoded["sequence_output"], inputs["input_mask"]))
+        tokens = tf.cast(encoded["sequence_output"], tf.float32)
         read = tf.cast(encoded["pooled_output"], tf.float32) if keeps_pooler else tokens[:, 0]
-        return {"read": read, "mean": tf.einsum("btw,bt->bw", tokens, mask / tf.reduce_sum(mask, 1, keepdims=True))}
+        return {"read": read, "mean": mean_over_tokens(tokens, inputs["input_mask"])}
 
     logger.info("Encoding %d examples, to try a linear probe as the head's start.", len(chosen))
     predictor, parts = model.predictor(), in_memory.in_parts(x)
