@@ -30,7 +30,7 @@ CLASSES = {
     "chooser": kb.BertMultipleChoice,
 }
 LATER_CLASSES = {"embedder": kb.BertEmbedder, "adapted": kb.BertClassifier}
-RELEASES = "25f4f99", "2329f61"
+RELEASES = "25f4f99", "2329f61", "01e1b89"
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -43,6 +43,7 @@ def release(request, tmp_path_factory):
 
 
 since_the_second = pytest.mark.parametrize("release", RELEASES[1:], indirect=True)
+since_the_third = pytest.mark.parametrize("release", RELEASES[2:], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +72,15 @@ def test_embedders_and_models_with_adapters_open_whole(release, name):
     assert from_file.settings() == from_folder.settings() and bool(from_file.encoder.adapters()) == (name == "adapted")
     for model in (from_folder, from_file):
         assert_gives_the_releases_outputs(model, name, release)
+
+
+@since_the_third
+@pytest.mark.parametrize("family", ["modernbert", "mpnet", "deberta-v2"])
+def test_the_newer_families_open_whole(release, family):
+    from_folder = kb.BertClassifier.from_pretrained(release / "models" / family)
+    assert from_folder.config.family == family and from_folder.load_report.new == from_folder.load_report.unused == ()
+    for model in (from_folder, keras.models.load_model(release / f"models/{family}.keras")):
+        assert_gives_the_releases_outputs(model, family, release)
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -119,6 +129,16 @@ def test_unfinished_fine_tuning_resumes_with_its_own_settings_even_on_a_gpu(rele
     assert f"Resuming from step {step}" in log and "Training in float32, uncompiled" in log
     finished = safetensors.numpy.load_file("unfinished_fine_tuning/model.safetensors")
     support.assert_same(finished, safetensors.numpy.load_file("weights_when_fine_tuning_finished.safetensors"), 1e-3)
+
+
+@since_the_third
+def test_an_unfinished_compiled_run_resumes_from_its_step(release, interface, monkeypatch, capsys):
+    monkeypatch.chdir(release)
+    step = newest_step(release / "unfinished_compiled")
+    assert support.main([*interface["resume_compiled"], "--do_eval", "--eval_file=table.csv"]) == 0
+    log, results = capsys.readouterr().err, support.results_in("unfinished_compiled")
+    assert f"Resuming from step {step}" in log and "Compiling for" in log
+    assert results["global_step"] == 300 and results["eval_accuracy"] > 0.95
 
 
 @since_the_second
