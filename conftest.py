@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 
 import hypothesis
 import keras
@@ -13,6 +14,12 @@ from keras_bert.corpus.stages import RecordOptions
 from keras_bert.datafiles.corpus import Corpus
 from keras_bert.workflows.data_prep import create_pretraining_data
 from tests import support
+
+# On a GPU, test processes share the memory, and float32 products are not rounded to TF32's 10 bits. The variables reach
+# XLA, cuBLAS and the processes that tests start.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+tf.config.experimental.enable_tensor_float_32_execution(False)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")

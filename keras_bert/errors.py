@@ -1,5 +1,7 @@
 """The error for mistakes that a user can put right."""
 
+import re
+
 
 class InputError(ValueError):
     """A file, flag or argument cannot be used. The message names it and says what to do.
@@ -22,3 +24,13 @@ def check_format_version(found: object, supported: int, path: str) -> None:
         raise InputError(
             f"{path} has format version {found}, and this release reads up to {supported}. Upgrade keras_bert."
         )
+
+
+def cause_in(message: str) -> str:
+    """The line of a TensorFlow error that says what went wrong. In a graph it follows the stack of the op concerned."""
+    lines = (re.sub(r"^\s*\(\d+\) [A-Z_]+:\s*", "", line) for line in message.strip().splitlines())
+    headings = "Graph execution error", "Detected at node", "Node: "
+    causes = (
+        line for line in lines if line[:1].strip() and not line.startswith(headings) and "root error(s)" not in line
+    )
+    return re.sub(r"^\{\{function_node .*?\}\} ", "", next(causes, "TensorFlow gave no cause."))[:400]

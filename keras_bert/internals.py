@@ -3,11 +3,13 @@
 import contextlib
 import pathlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common import AutocastScope
+from tensorflow.compiler.tf2xla.python import xla
 from tensorflow.python.framework import ops
 
 _ATTRIBUTE = "_keras_bert_gradients"
@@ -29,6 +31,10 @@ class SummedGradientOptimizer(keras.optimizers.Optimizer):
     def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
         raise NotImplementedError
 
+    def step_constants(self, learning_rate: tf.Tensor) -> Any:
+        """What `update_step` gets in place of the rate, so that it is not computed and traced for each variable."""
+        raise NotImplementedError
+
     def decays(self, variable: tf.Variable) -> bool:
         """Whether the variable is subject to weight decay, which the subclass applies in `update_step`."""
         return bool(self._use_weight_decay(variable))
@@ -46,6 +52,9 @@ class SummedGradientOptimizer(keras.optimizers.Optimizer):
         dense = [(tf.convert_to_tensor(gradient), variable) for gradient, variable in grads_and_vars]
         gradients, variables = zip(*super()._all_reduce_sum_gradients(dense), strict=True)
         return list(zip(self.after_sum(list(gradients)), variables, strict=True))
+
+    def _backend_update_step(self, grads: list[tf.Tensor], variables: list[tf.Variable], rate: tf.Tensor) -> None:
+        super()._backend_update_step(grads, variables, self.step_constants(rate))
 
     def _apply_weight_decay(self, variables: list[tf.Variable]) -> None:
         pass
@@ -81,6 +90,19 @@ def is_validation_pass(evaluate_kwargs: dict[str, Any]) -> bool:
 def in_xla() -> bool:
     """Whether XLA will compile it, as it does all of a TPU's work."""
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def uncast_values(weights: Sequence[keras.Variable]) -> list[tf.Tensor]:
+    """As they are stored. Inside a layer of mixed precision, Keras would give them in the type that it computes in."""
+    with AutocastScope(None):
+        return [tf.convert_to_tensor(weight) for weight in weights]
+
+
+def call_stablehlo(module: str, operands: Sequence[tf.Tensor], results: Sequence[tf.TensorSpec]) -> list[tf.Tensor]:
+    """Runs a StableHLO program for a GPU, inside a function that XLA compiles."""
+    types, shapes = [each.dtype for each in results], [each.shape for each in results]
+    options = {"version": 9, "platforms": ["CUDA"], "disabled_checks": ["platform"]}
+    return list(xla.call_module(operands, module=module, Tout=types, Sout=shapes, **options))
 
 
 def is_default(strategy: tf.distribute.Strategy) -> bool:

@@ -16,11 +16,13 @@ class Progress:
     def __init__(self, task: str, total: int | None, unit: str, done: int = 0) -> None:
         self.task, self.total, self.unit, self.done = task, total, unit, done
         self.note = ""
-        self._first = done
+        self._first: int | None = None
         self._started = self._reported = time.monotonic()
 
     def advance(self, amount: int = 1, note: str = "") -> None:
         self.done += amount
+        if self._first is None:  # The first piece includes tracing and compiling, so it says nothing of the pace.
+            self._first, self._started = self.done, time.monotonic()
         self.note = note
         if _covered.get():
             return
@@ -45,7 +47,7 @@ class Progress:
         parts = [f"{self.task}: {self.done:,}" + (f"/{self.total:,}" if self.total else "") + f" {self.unit}"]
         if self.note:
             parts.append(self.note)
-        if self.total and self._first < self.done < self.total:
+        if self.total and self._first is not None and self._first < self.done < self.total:
             pace = (time.monotonic() - self._started) / (self.done - self._first)
             minutes, seconds = divmod(round(pace * (self.total - self.done)), 60)
             parts.append(f"{minutes // 60}:{minutes % 60:02}:{seconds:02} left")

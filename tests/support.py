@@ -111,7 +111,10 @@ def command(name, **values):
 
 def launch(*arguments, env=None, python=sys.executable, **options):
     """Starts Python in another process."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT), **(env or {})}
+    environment = {**os.environ, **(env or {})}
+    first = (env or {}).get("PYTHONPATH", str(ROOT))
+    inherited = os.environ.get("PYTHONPATH") if python == sys.executable else None  # It may be where TensorFlow is.
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [first, inherited]))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen([python, *map(str, arguments)], env=environment, **{**pipes, **options})
 
@@ -168,3 +171,10 @@ def store_tfds(name, features, splits, folder):
 
 def read_conll(path, tag_column=None):
     return read_tagged(path, tag_column=tag_column, input_format="conll")
+
+
+def op_types(function):
+    """Of a concrete function and all that it calls."""
+    graph = function.graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    return " ".join(sorted({node.op for node in nodes}))

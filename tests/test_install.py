@@ -32,7 +32,9 @@ def installed(tmp_path_factory):
     """The environment variables for a new virtual environment that has the last commit, installed from a git URL."""
     folder = tmp_path_factory.mktemp("venv")
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", f"git+{support.ROOT.as_uri()}"], check=True)
+    subprocess.run(
+        [folder / "bin/pip", "install", "--quiet", "--no-compile", f"git+{support.ROOT.as_uri()}"], check=True
+    )
     return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
 
 

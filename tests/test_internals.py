@@ -25,6 +25,8 @@ SOURCES = {path: path.read_text() for path in (support.ROOT / "keras_bert").rglo
         (keras.Model.fit, "_use_cached_eval_dataset=True"),
         (keras.optimizers.Optimizer._backend_update_step, "self._all_reduce_sum_gradients("),
         (keras.optimizers.Optimizer._backend_apply_gradients, "self._apply_weight_decay("),
+        (keras.optimizers.Optimizer._backend_apply_gradients, "self._backend_update_step("),
+        (keras.Variable._maybe_autocast, "autocast_scope.maybe_cast("),
         (keras.optimizers.Optimizer._apply_weight_decay, "self._use_weight_decay("),
         (keras.optimizers.Adam.update_step, "self._get_variable_index("),
         (keras.optimizers.Optimizer._get_current_learning_rate, "self._learning_rate(self._iterations)"),
@@ -48,6 +50,12 @@ def test_tensorflow_still_says_where_code_runs():
     assert not internals.is_default(tf.distribute.OneDeviceStrategy("CPU"))
 
 
+def test_keras_still_reads_the_mask_that_we_attach():
+    tokens = tf.constant([[[1.0], [3.0], [100.0]]])
+    internals.attach_mask(tokens, tf.constant([[True, True, False]]))
+    assert keras.layers.GlobalAveragePooling1D()(tokens) == 2
+
+
 def test_a_custom_gradient_leaves_the_global_table_with_its_graph():
     def doubled(x):
         with internals.gradients_owned_by_graph():
@@ -63,7 +71,7 @@ def test_a_custom_gradient_leaves_the_global_table_with_its_graph():
 
 
 def test_no_other_file_imports_a_private_module():
-    private = re.compile(r"^\s*(from|import) (tensorflow\.python|keras\.src|\w+\._)", re.MULTILINE)
+    private = re.compile(r"^\s*(from|import) (tensorflow\.(python|compiler)|keras\.src|\w+\._)", re.MULTILINE)
     assert [path.name for path, text in SOURCES.items() if private.search(text)] == ["internals.py"]
 
 

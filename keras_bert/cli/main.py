@@ -1,6 +1,7 @@
 """`keras-bert COMMAND --flags`: parses the flags, runs the command, and turns a user's mistake into a message."""
 
 import importlib
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from absl import flags as absl_flags
 import keras_bert
 from keras_bert.cli import console
 from keras_bert.cli.flags import Flags
-from keras_bert.errors import InputError
+from keras_bert.errors import InputError, cause_in
 from keras_bert.runs.callbacks import TerminatedError
 from keras_bert.training import devices
 
@@ -33,7 +34,6 @@ COMMANDS = (
     "serve",
 )
 _TEXT_COMMANDS = ("build_vocab", "create_pretraining_data")
-_FILE_ERRORS = (OSError, tf.errors.NotFoundError, tf.errors.PermissionDeniedError, tf.errors.FailedPreconditionError)
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -55,19 +55,10 @@ def main(arguments: Sequence[str]) -> int:
         return _fail(f"{error} (See --help.)", 2)
     except InputError as error:
         return _fail(str(error))
-    except _FILE_ERRORS as error:
-        return _fail(getattr(error, "message", str(error)).strip().splitlines()[0])
-    except tf.errors.UnimplementedError as error:
-        if "File system scheme" not in error.message:
-            raise
-        return _fail(
-            f"{error.message.strip()}\nTensorFlow reads local paths and gs://. Mount or copy any other storage."
-        )
-    except tf.errors.DataLossError as error:
-        return _fail(f"an input file is damaged or cut short: {error.message.strip().splitlines()[0]}")
-    except tf.errors.ResourceExhaustedError as error:
-        advice = "Free some disk space or, for memory, raise --gradient_accumulation_steps or pass --recompute."
-        return _fail(f"{error.message.strip().splitlines()[0]}\n{advice}")
+    except OSError as error:
+        return _fail(str(error))
+    except tf.errors.OpError as error:
+        return _fail(_explained(error))
     except TerminatedError as error:
         print(error, file=sys.stderr)
         return 128 + error.cause
@@ -93,11 +84,26 @@ def run(name: str, arguments: Sequence[str]) -> None:
             f"Unexpected argument {rest[0]!r}. Write flags as --name=value, and put quotes around globs."
         )
     flags.note_ignored()
+    devices.share_gpus("distribution_strategy" in flags.values and flags.distribution_strategy != "one_device")
     if name in _TEXT_COMMANDS:
         devices.report_cpu()
     elif "distribution_strategy" not in flags.values:  # The others report theirs when they have set them up.
         devices.report()
     command.run(flags, *rest)
+
+
+def _explained(error: tf.errors.OpError) -> str:
+    cause = cause_in(error.message)
+    if "File system scheme" in cause:
+        return f"{cause}\nTensorFlow reads local paths and gs://. Mount or copy any other storage."
+    if isinstance(error, tf.errors.DataLossError):
+        return f"an input file is damaged or cut short: {cause}"
+    if isinstance(error, tf.errors.ResourceExhaustedError) and re.search("OOM|memory", cause, re.IGNORECASE):
+        return (
+            f"{cause}\nMemory ran out. To train, raise --gradient_accumulation_steps or pass --recompute. "
+            "Otherwise lower the batch size or --max_seq_length."
+        )
+    return cause
 
 
 def _fail(message: str, status: int = 1) -> int:

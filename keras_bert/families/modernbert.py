@@ -33,16 +33,16 @@ class RotaryScorer(Scorer):
 
     def score(self, query: tf.Tensor, key: tf.Tensor, place: Place) -> tf.Tensor:
         scores = tf.matmul(query, key, transpose_b=True)
-        if (reach := self.reach(place.block)) is None:
+        if place.reach is None:
             return scores
         _, positions = place.positions(key)
-        is_near = tf.abs(positions - tf.expand_dims(positions, 1)) <= reach
+        is_near = tf.abs(positions - tf.expand_dims(positions, 1)) <= place.reach
         return scores + tf.cast(tf.where(is_near, 0.0, MASKED), scores.dtype)
 
     def attend(
         self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, layout: PaddedLayout, place: Place
     ) -> tuple[tf.Tensor, tf.Tensor | None]:
-        reach, rate = self.reach(place.block), self.config.attention_probs_dropout_prob
+        reach, rate = place.reach, self.config.attention_probs_dropout_prob
         query, key = _turned(query, key, self.config.option("local_rope_theta" if reach else "global_rope_theta"))
         whole = functools.partial(super().attend, query, key, value, layout, place)
         if is_converted() and (key.shape[2] or 0) > WHOLE_TABLE_UP_TO:

@@ -29,6 +29,16 @@ def pad_rows(batch: Nest, multiple: int) -> Nest:
     return tf.nest.map_structure(pad, batch)
 
 
+def resized(column: np.ndarray, axis: int, size: int) -> np.ndarray:
+    """Cut, or padded with zeros, along one axis."""
+    result = np.zeros(
+        [size if each == axis % column.ndim else old for each, old in enumerate(column.shape)], column.dtype
+    )
+    overlap = tuple(map(slice, np.minimum(result.shape, column.shape)))
+    result[overlap] = column[overlap]
+    return result
+
+
 def split_rows(batch: Nest, parts: int) -> Nest:
     """[rows, ...] to [parts, rows / parts, ...]."""
 

@@ -10,10 +10,10 @@ import tensorflow as tf
 from keras_bert.config.bert_config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids, named_fields
-from keras_bert.feeding.batches import Batch
+from keras_bert.feeding.batches import Batch, resized
 from keras_bert.feeding.in_memory import Data, pairs_by_column
 from keras_bert.scoring.label_space import LabelSpace
-from keras_bert.text.packing import Inputs
+from keras_bert.text.packing import INPUT_NAMES, Inputs
 from keras_bert.text.preprocessor import to_segments
 
 Texts = tuple[tf.Tensor, ...]  # One vector of strings, or two for pairs.
@@ -44,6 +44,7 @@ class Encoding:
     """
 
     TAKES_PAIRS: ClassVar[bool] = True
+    LABELS_TOKENS: ClassVar[bool] = False  # Whether the second axis of its labels and weights is that of the ids.
     config: BertConfig
     outputs: Mapping[str, LabelSpace | None]
     read: Callable[[Texts], Inputs]
@@ -97,6 +98,14 @@ class Encoding:
         if not isinstance(labels, Mapping) or set(labels) != set(self.outputs):
             raise InputError(f"This model's labels are a dict with the keys {', '.join(self.outputs)}.")
         return {name: encode(space, labels[name]) for name, space in self.outputs.items()}
+
+    def with_length(self, batch: Batch, length: int) -> Batch:
+        """A batch of arrays with its ids cut or padded to a compiled step's length, and any labels of tokens too."""
+        inputs, *targets = Data.of(batch).given()
+        inputs = {name: resized(each, -1, length) if name in INPUT_NAMES else each for name, each in inputs.items()}
+        if self.LABELS_TOKENS:
+            targets = tf.nest.map_structure(lambda each: resized(each, 1, length) if each.ndim > 1 else each, targets)
+        return (inputs, *targets)
 
     def unpack(self, data: Batch) -> tuple[Inputs, dict[str, Targets]]:
         """Splits a batch into the inputs of `call` and each output's targets, inside the training step."""

@@ -111,7 +111,7 @@ def row_sizes(columns: object) -> np.ndarray:
     return np.asarray(np.sum(totals, axis=0, dtype=np.int64))
 
 
-def in_parts(columns: Nest) -> Iterator[Nest]:
+def in_parts(columns: Nest, scale: int = 1) -> Iterator[Nest]:
     """Slices of the rows of text. Their temporaries grow with the text, so long texts come fewer at a time."""
     count = count_examples(columns)
     if count <= 1:
@@ -120,7 +120,7 @@ def in_parts(columns: Nest) -> Iterator[Nest]:
     before = np.concatenate([[0], np.cumsum(row_sizes(columns))])
     start = 0
     while start < count:
-        fitting = int(np.searchsorted(before, before[start] + TEXT_BYTES_AT_ONCE, "right")) - 1
-        end = min(max(fitting, start + 1), start + EXAMPLES_AT_ONCE)
+        fitting = int(np.searchsorted(before, before[start] + scale * TEXT_BYTES_AT_ONCE, "right")) - 1
+        end = min(max(fitting, start + 1), start + scale * EXAMPLES_AT_ONCE)
         yield tf.nest.map_structure(operator.itemgetter(slice(start, end)), columns)
         start = end

@@ -30,6 +30,7 @@ class WordEncoding(WindowedEncoding):
     """Each word's label goes on its first token, in the one window that shows it with most context."""
 
     TAKES_PAIRS = False
+    LABELS_TOKENS = True
 
     unit: str  # Of whole texts.
 

@@ -35,5 +35,6 @@ class SelfAttention(keras.layers.Layer):
         query, key, value = layout.split_heads(qkv)  # each [batch, heads, width, head size]
         if qkv.dtype == tf.float16:  # Scores can pass its largest value.
             query, key = tf.cast(query, tf.float32), tf.cast(key, tf.float32)
-        context, maps = scorer.attend(query, key, value, layout, Place(self.index, self.qkv, positions, seed))
+        place = Place(scorer.reach(self.index), self.qkv, positions, seed)
+        context, maps = scorer.attend(query, key, value, layout, place)
         return layout.merge_heads(context) if positions is None else merge_rows(context), maps

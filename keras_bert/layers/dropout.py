@@ -28,10 +28,30 @@ def dropout(x: tf.Tensor, rate: float, seed: tf.Tensor | None) -> tf.Tensor:
     if seed is None or rate == 0:
         return x
     if in_xla():
-        return tf.nn.experimental.stateless_dropout(x, rate, seed)
+        kept = _hashed_bits(tf.shape(x), seed) >= tf.constant(min(round(rate * 2**32), 2**32 - 1), tf.uint32)
+        return tf.where(kept, x * tf.constant(1 / (1 - rate), x.dtype), tf.zeros([], x.dtype))
     # Drawing is most of dropout's cost on a CPU, and 16 bits a value are plenty.
     size = tf.size(x)
     words = tf.random.stateless_uniform([(size + 1) // 2], seed, minval=None, maxval=None, dtype=tf.int32)
     draws = tf.reshape(tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size], tf.shape(x))
     kept = tf.cast(draws >= min(round(rate * 65536), 65535) - 32768, x.dtype)
     return x * (kept * tf.constant(1 / (1 - rate), x.dtype))
+
+
+def _hashed_bits(shape: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """Random uint32s from a hash of each value's index. XLA fuses that into its neighbours, unlike a generator.
+
+    The seed enters twice, so that the masks of two seeds are not shifted copies of each other.
+    """
+    first, second = tf.unstack(tf.cast(seed, tf.uint32))
+    shift = _mixed(_mixed(first) + second)
+    index = tf.cast(tf.reshape(tf.range(tf.reduce_prod(shape)), shape), tf.uint32)
+    return _mixed(tf.bitwise.bitwise_xor(_mixed(index + shift), _mixed(shift + first)))
+
+
+def _mixed(bits: tf.Tensor) -> tf.Tensor:
+    """The two multiplying rounds of MurmurHash3's finaliser. Each input bit reaches all the high bits."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        shifted = tf.bitwise.right_shift(bits, tf.constant(shift, tf.uint32))
+        bits = tf.bitwise.bitwise_xor(bits, shifted) * tf.constant(factor, tf.uint32)
+    return bits

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_bert.internals import in_xla
 
-_reader = contextvars.ContextVar("reader", default="this process")
+_reader = contextvars.ContextVar("reader", default="anyone")
 
 
 @contextlib.contextmanager
@@ -38,6 +38,11 @@ def for_a_server() -> contextlib.AbstractContextManager[None]:
     return _read_by("a server")
 
 
+def for_this_process() -> contextlib.AbstractContextManager[None]:
+    """Graphs that are traced meanwhile are never saved, so where there is no GPU they may hold what only a CPU runs."""
+    return _read_by("anyone" if tf.config.get_visible_devices("GPU") else "this CPU")
+
+
 def is_converted() -> bool:
     return _reader.get() == "a converter"
 
@@ -47,5 +52,10 @@ def is_plain() -> bool:
     return is_converted() or in_xla()
 
 
-def runs_on_a_gpu() -> bool:
-    return _reader.get() == "this process" and bool(tf.config.get_visible_devices("GPU"))
+def is_for_a_server() -> bool:
+    return _reader.get() == "a server"
+
+
+def is_for_this_cpu() -> bool:
+    """Any other graph may be saved, and then run on a GPU."""
+    return _reader.get() == "this CPU" and tf.inside_function()

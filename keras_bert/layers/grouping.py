@@ -1,29 +1,16 @@
 """Attention on groups of rows of like length, so that one long text does not make its whole batch dear."""
 
+import functools
 import math
 
 import tensorflow as tf
 
-from keras_bert.config.bert_config import BertConfig
-from keras_bert.layers import graph_kind
 from keras_bert.layers.dropout import branch
-from keras_bert.layers.fixed_slots import SlotLayout, room_for
-from keras_bert.layers.layout import Attention, PaddedLayout, UnpaddedLayout, shape_of
+from keras_bert.layers.layout import Attention, UnpaddedLayout, shape_of
 
 SHORTEST_WIDTH = 32  # Rows up to this length share a group.
 WIDTH_RATIO = 1.25  # Between a group's width and the next one's.
 SCORES_AT_ONCE = 1 << 20  # So many fit a CPU's cache. A group with more is divided.
-
-
-def make_layout(mask: tf.Tensor, config: BertConfig, training: bool, needs_maps: bool) -> PaddedLayout:
-    """Rows are grouped where their length is not fixed. A GPU would wait on the many small kernels."""
-    if room := room_for(mask):
-        return SlotLayout(mask, config.num_attention_heads, config.causal, room)
-    if graph_kind.is_plain():
-        return PaddedLayout(mask, config.num_attention_heads, config.causal)
-    may_be_long = mask.shape[1] is None and config.max_position_embeddings > 2 * SHORTEST_WIDTH
-    is_grouped = may_be_long and not needs_maps and not graph_kind.runs_on_a_gpu()
-    return (GroupedLayout if is_grouped else UnpaddedLayout)(mask, config.num_attention_heads, config.causal, training)
 
 
 class GroupedLayout(UnpaddedLayout):
@@ -46,9 +33,19 @@ class GroupedLayout(UnpaddedLayout):
     def attend(
         self, attention: Attention, qkv: tf.Tensor, positions: tf.Tensor | None, seed: tf.Tensor | None
     ) -> tuple[tf.Tensor, None]:
+        wanted = None if positions is None else tf.gather(positions, self._order)
+        contexts = self._attend_in_order(attention, qkv, wanted, seed)
+        if positions is not None:
+            by_row = tf.reshape(contexts, [*shape_of(positions), contexts.shape[-1]])
+            contexts = tf.reshape(tf.gather(by_row, self._places), [-1, contexts.shape[-1]])
+        return contexts, None
+
+    def _attend_in_order(
+        self, attention: Attention, qkv: tf.Tensor, wanted: tf.Tensor | None, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        """With the longest row first, in `wanted` and in the result."""
         count, hidden = tf.size(self._row_splits) - 1, qkv.shape[-1] // 3
         lengths = tf.concat([self._lengths, [1]], 0)  # An empty batch is one empty group.
-        wanted = None if positions is None else tf.gather(positions, self._order)
 
         def array(width: int) -> tf.TensorArray:
             return tf.TensorArray(qkv.dtype, count, infer_shape=False, element_shape=[None, width])
@@ -71,11 +68,27 @@ class GroupedLayout(UnpaddedLayout):
         _, contexts = tf.while_loop(
             lambda group, _: group < count, one_group, (0, array(hidden)), parallel_iterations=2
         )
-        joined = tf.ensure_shape(contexts.concat(), [None, hidden])
-        if positions is not None:
-            by_row = tf.reshape(joined, [*shape_of(positions), hidden])
-            joined = tf.reshape(tf.gather(by_row, self._places), [-1, hidden])
-        return joined, None
+        return tf.ensure_shape(contexts.concat(), [None, hidden])
+
+
+class GroupedOnCpuLayout(GroupedLayout):
+    """For a graph that may run on any device. A GPU takes all rows at once: it would wait on many small kernels."""
+
+    def __init__(self, mask: tf.Tensor, num_heads: int, causal: bool, training: bool) -> None:
+        super().__init__(mask, num_heads, causal, training)
+        self._whole = UnpaddedLayout(self._sorted_mask, num_heads, causal, training)
+        self._is_grouped = is_on_cpu()
+
+    def _attend_in_order(
+        self, attention: Attention, qkv: tf.Tensor, wanted: tf.Tensor | None, seed: tf.Tensor | None
+    ) -> tf.Tensor:
+        in_groups = functools.partial(super()._attend_in_order, attention, qkv, wanted, seed)
+        return tf.cond(self._is_grouped, in_groups, lambda: attention(qkv, self._whole, wanted, seed)[0])
+
+
+def is_on_cpu() -> tf.Tensor:
+    """Decided where the graph runs, and not where it is made."""
+    return tf.equal(tf.raw_ops.DeviceIndex(device_names=["CPU"]), 0)
 
 
 def _group_splits(lengths: tf.Tensor, num_heads: int) -> tf.Tensor:

@@ -2,8 +2,8 @@
 
 Between layers a batch is a flat list of tokens, [tokens, hidden]. Only attention needs rows. `UnpaddedLayout` leaves
 padding out of the list, so dense layers never see it. `PaddedLayout` keeps it in, for graphs that need static shapes
-and know nothing of the batch. `grouping.py` and `fixed_slots.py` have two more. The layers do not know which one they
-have, and the results are equal.
+and know nothing of the batch. `layout_choice.py` chooses among these and the others. The layers do not know which one
+they have, and the results are equal.
 """
 
 from collections.abc import Callable

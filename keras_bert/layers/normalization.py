@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert.layers.graph_kind import is_plain
+from keras_bert.layers.graph_kind import is_for_this_cpu, is_plain
 
 _FUSED_FROM = 64 * 768
 
@@ -22,9 +22,9 @@ class LayerNorm(keras.layers.Layer):
         self.beta = self.add_weight(input_shape[-1:], "zeros", name="beta", autocast=False) if self.use_bias else 0.0
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        # The fused kernel is oneDNN's, which TensorFlow turns on for CPUs with bfloat16 but not for all others.
-        # Without it that route is six times slower, and a float32 export may be served anywhere.
-        if x.dtype == tf.bfloat16 and not training and tf.inside_function() and not is_plain():
+        # The fused kernel is oneDNN's, which TensorFlow turns on for CPUs with bfloat16. Without it that route is six
+        # times slower. TensorFlow also puts it into graphs on a GPU, which cannot run it.
+        if x.dtype == tf.bfloat16 and not training and is_for_this_cpu() and not is_plain():
             # It takes longer to set up than a few tokens take without it.
             return tf.cond(tf.size(x) > _FUSED_FROM, lambda: self._fusable(x), lambda: self._plain(x))
         return self._plain(x)

@@ -15,11 +15,11 @@ Parts = Mapping[str, keras.Layer | keras.Variable] | Mapping[str | tuple[str, ..
 
 
 class Place(NamedTuple):
-    """Where scores are taken: in which block, with which projection, and at which positions if not at all."""
+    """What a scorer knows of a block. It is not told the block's number, since like blocks share one graph."""
 
-    block: int
+    reach: int | None  # As `Scorer.reach` gives it.
     qkv: keras.layers.Dense
-    wanted: tf.Tensor | None
+    wanted: tf.Tensor | None  # The positions whose results will be read, if not all.
     seed: tf.Tensor | None
 
     def pick(self, x: tf.Tensor) -> tf.Tensor:

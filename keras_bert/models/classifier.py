@@ -1,7 +1,7 @@
 """Classification and regression, of single texts and of pairs."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import keras
@@ -15,7 +15,6 @@ from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids
 from keras_bert.feeding.encoding import Texts
-from keras_bert.feeding.feeder import is_in_memory
 from keras_bert.feeding.in_memory import Data, check_same_count
 from keras_bert.layers.layout import MASKED
 from keras_bert.models import explaining, sentence_modules
@@ -31,7 +30,7 @@ from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import is_pair, to_tokens
 from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
-from keras_bert.training.predictor import in_parts, join
+from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import HeadStart
 
 logger = logging.getLogger(__name__)
@@ -171,8 +170,10 @@ class BertClassifier(LabelledTask):
             raise InputError("A model with one output gives a score, not labels with probabilities.")
         if self.text_pairs and isinstance(texts, list) and texts and isinstance(texts[0], str):
             logger.warning("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
-        parts = self._results_in_parts(texts, batch_size)
-        return [each for results in parts for each in self._labels(results, top_k, with_probabilities)]
+        by_row: dict[int, Any] = {}
+        for rows, results in self.predict_batches(texts, batch_size, self.finish):
+            by_row.update(zip(rows.tolist(), self._labels(results, top_k, with_probabilities), strict=True))
+        return [by_row[row] for row in range(len(by_row))]
 
     def _labels(self, results: dict[str, np.ndarray], top_k: int | None, with_probabilities: bool) -> list[Any]:
         if self.is_regression:
@@ -235,17 +236,7 @@ class BertClassifier(LabelledTask):
         return {"scores": scores, "order": tf.math.top_k(scores, tf.shape(scores)[1]).indices}
 
     def _results(self, texts: Any, batch_size: int | None) -> dict[str, np.ndarray]:
-        return dict(join(list(self._results_in_parts(texts, batch_size))))
-
-    def _results_in_parts(self, texts: Any, batch_size: int | None) -> Iterator[dict[str, np.ndarray]]:
-        if is_in_memory(texts) and not ids.has_ids(texts):
-            rows, predictor = self.feeder(labelled=False).rows(Data(texts)), self.predictor()
-            self._note_truncation(rows.x)
-            for part in in_parts(rows.x):
-                yield predictor.run(predictor.traced(self.read, part), batch_size, self.finish)
-        else:
-            finished = self.finish(tf.constant(self.predict(texts, batch_size, verbose=0)))
-            yield {name: column.numpy() for name, column in finished.items()}
+        return dict(joined(self.predict_batches(texts, batch_size, self.finish)))
 
     def _prompted(self, texts: Texts) -> Texts:
         """A first text that is tokens already has its prompt."""

@@ -19,13 +19,11 @@ from keras_bert.feeding import text_groups
 from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.in_memory import Data
 from keras_bert.feeding.text_groups import GroupEncoding
-from keras_bert.layers.graph_kind import is_plain
-from keras_bert.layers.layout import shape_of
 from keras_bert.layers.pooling import POOLINGS
 from keras_bert.layers.projection import Projection
 from keras_bert.layers.scorer import Parts
 from keras_bert.models import sentence_modules
-from keras_bert.models.encoder import BertEncoder
+from keras_bert.models.encoder import BertEncoder, for_each_text
 from keras_bert.models.sentence_modules import DenseSpec
 from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
@@ -130,17 +128,9 @@ class BertEmbedder(BertTask):
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """[batch, length] to [batch, dimensions], or for the losses [batch, texts, length] to [batch, texts, width]."""
-        *leading, length = shape_of(inputs["input_word_ids"])
-        rows = {name: tf.reshape(inputs[name], [-1, length]) for name in INPUT_NAMES if name in inputs}
-        if _POOLED_FROM in inputs:
-            rows[_POOLED_FROM] = tf.reshape(inputs[_POOLED_FROM], [-1])
-        if len(leading) == 1:
-            return self._shortened(self._encode(rows, training))
-        if is_plain() or "input_mask" not in rows:
-            return tf.reshape(self._encode(rows, training), [*leading, self.width])
-        places = tf.cast(tf.where(tf.cast(rows["input_mask"][:, 0], tf.bool)), tf.int32)  # Negatives are often absent.
-        vectors = self._encode({name: tf.gather_nd(column, places) for name, column in rows.items()}, training)
-        return tf.reshape(tf.scatter_nd(places, vectors, [leading[0] * leading[1], self.width]), [*leading, self.width])
+        if len(inputs["input_word_ids"].shape) == 2:
+            return self._shortened(self._encode(inputs, training))
+        return for_each_text(lambda rows: self._encode(rows, training), inputs, [_POOLED_FROM])
 
     def predict_step(self, data: Inputs) -> tf.Tensor:
         vectors = super().predict_step(data)

@@ -1,6 +1,6 @@
 """The encoder: embeddings, a stack of Transformer blocks, and the pooler."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,15 +12,17 @@ from keras_bert.config.bert_config import BertConfig
 from keras_bert.errors import InputError
 from keras_bert.families.family import family_of
 from keras_bert.feeding import ids
-from keras_bert.internals import attach_mask, gradients_owned_by_graph
+from keras_bert.internals import attach_mask
 from keras_bert.layers import dense, dropout
 from keras_bert.layers.block import TransformerBlock
 from keras_bert.layers.embeddings import Embeddings
 from keras_bert.layers.graph_kind import is_plain
-from keras_bert.layers.grouping import make_layout
 from keras_bert.layers.layout import PaddedLayout, shape_of
+from keras_bert.layers.layout_choice import choose_layout
+from keras_bert.layers.packed import budget_of, with_budget
 from keras_bert.layers.pooler import Pooler
 from keras_bert.layers.scorer import Scorer
+from keras_bert.layers.shared_traces import run_blocks
 from keras_bert.models.limits import RequestLimits
 from keras_bert.models.pretrained import Claim, Pretrained
 from keras_bert.models.signatures import ExportOptions, Signature, vector_signatures
@@ -188,9 +190,12 @@ class BertEncoder(Pretrained):
         With `positions`, [batch, n], `sequence_output` is [batch, n, hidden] and the last block computes no others.
         Without `use_dropout` there is none even in training. With a `seed` of two integers there always is.
         """
-        blend, other_ids, inputs = inputs.get(BLEND), inputs.get(BLENDED_WITH), self._read(inputs)
+        blend, other_ids, budget = inputs.get(BLEND), inputs.get(BLENDED_WITH), budget_of(inputs)
+        inputs = self._read(inputs)
         word_ids, mask, type_ids = inputs["input_word_ids"], inputs["input_mask"], inputs["input_type_ids"]
-        layout = make_layout(mask, self.config, training, output_attentions)
+        seed = self.next_seed(training and use_dropout) if seed is None else seed
+        drops_attention = seed is not None and self.config.attention_probs_dropout_prob > 0
+        layout = choose_layout(mask, budget, self.scorer, training, drops_attention, output_attentions)
         layout.needs_maps = output_attentions
         position_ids = tf.zeros_like(word_ids) + tf.range(layout.length)
         pooled_at = self._pooled_position(layout, position_ids)
@@ -198,28 +203,26 @@ class BertEncoder(Pretrained):
         if wanted is not None and (output_hidden_states or output_attentions):
             raise InputError("positions cannot be combined with output_hidden_states or output_attentions.")
 
-        seed = self.next_seed(training and use_dropout) if seed is None else seed
         x = self.embeddings(*(layout.flatten(grid) for grid in (word_ids, type_ids, position_ids)), seed=seed)
         if blend is not None:
             other = self.embeddings(*(layout.flatten(grid) for grid in (other_ids, type_ids, position_ids)))
             x = other + layout.flatten(blend)[:, None] * (x - other)
         if is_plain():
             x = self._spoil_faulty_rows(x, inputs, layout)
-        states, maps, computed = [], [], wanted if self.pooler.READS_ONE_TOKEN else None
-        all_frozen = blend is None and not self.embeddings.trainable_weights and not self.scorer.trainable_weights
-        for index, block in enumerate(self.blocks):
-            at = computed if block is self.blocks[-1] else None
-            own_seed = dropout.branch(seed, 4 * index + 1)
-            arguments = {"layout": layout, "scorer": self.scorer, "positions": at, "seed": own_seed}
-            if self.recompute and training and block.trainable and not output_attentions:
-                x = _recomputed(block, x, arguments)
-            else:
-                x, attention = block(x, training=training, **arguments)
-                maps.append(attention)
-            all_frozen = all_frozen and not block.trainable_weights
-            if all_frozen:
-                x = tf.stop_gradient(x)
-            states.append(x)
+        computed = wanted if self.pooler.READS_ONE_TOKEN else None
+        results = run_blocks(
+            self.blocks,
+            x,
+            layout,
+            self.scorer,
+            last_positions=computed,
+            seed=seed,
+            training=training,
+            recompute=self.recompute,
+            input_is_fixed=blend is None and not self.embeddings.trainable_weights,
+        )
+        states, maps = zip(*results, strict=True)
+        x = states[-1]
 
         if wanted is None:
             sequence, summary = layout.unflatten(x), self.pooler.summary(x, layout, pooled_at)
@@ -250,27 +253,13 @@ class BertEncoder(Pretrained):
         """
         inputs = ids.renamed(inputs)
         if len(inputs["input_word_ids"].shape) == 3:
-            return self._pool_each(inputs, training)
+            return for_each_text(lambda rows: self.pool(rows, training), inputs)
         nowhere = keras.ops.zeros_like(inputs["input_word_ids"][:, :0])
         return self(inputs, training=training, positions=nowhere)["pooled_output"]
 
     def tokens(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
         """What an output layer on each token reads: `sequence_output`, through any head that all tasks share."""
         return self.pooler.on_tokens(self(inputs, training=training)["sequence_output"])
-
-    def _pool_each(self, inputs: Inputs, training: bool) -> tf.Tensor:
-        batch, count, length = shape_of(inputs["input_word_ids"])
-        columns = {name: inputs[name] for name in INPUT_NAMES if name in inputs}
-        rows = {name: tf.reshape(column, [batch * count, length]) for name, column in columns.items()}
-        filled = tf.cast(rows["input_mask"][:, 0], tf.bool)
-        if is_plain():
-            pooled = self.pool(rows, training)
-            pooled *= tf.expand_dims(tf.cast(filled, pooled.dtype), 1)
-        else:
-            places = tf.cast(tf.where(filled), tf.int32)
-            pooled = self.pool({name: tf.gather_nd(column, places) for name, column in rows.items()}, training)
-            pooled = tf.scatter_nd(places, pooled, [batch * count, pooled.shape[-1]])
-        return tf.reshape(pooled, [batch, count, self.config.hidden_size])
 
     def _pooled_position(self, layout: PaddedLayout, position_ids: tf.Tensor) -> tf.Tensor:
         """[CLS], or under causal attention the last token, the only one that has seen the whole text."""
@@ -368,12 +357,21 @@ class BertEncoder(Pretrained):
         return encoder
 
 
-def _recomputed(block: TransformerBlock, x: tf.Tensor, arguments: dict[str, Any]) -> tf.Tensor:
-    """The block's output, with nothing but its input kept for the backward pass."""
+def for_each_text(encode: Callable[[Inputs], tf.Tensor], inputs: Inputs, others: Sequence[str] = ()) -> tf.Tensor:
+    """From [batch, n, length] to [batch, n, width], where `encode` gives a vector for each row. Empty rows get zeros.
 
-    def run(x: tf.Tensor) -> tf.Tensor:
-        output, _ = block(x, training=True, **arguments)
-        return output
-
-    with gradients_owned_by_graph():
-        return tf.recompute_grad(run)(x)
+    `others` name further inputs that `encode` reads, each [batch, n, ...].
+    """
+    batch, count, _ = shape_of(inputs["input_word_ids"])
+    columns = {name: inputs[name] for name in (*INPUT_NAMES, *others) if name in inputs}
+    rows = {name: tf.reshape(each, [batch * count, *shape_of(each)[2:]]) for name, each in columns.items()}
+    rows = with_budget(ids.completed(rows), budget_of(inputs))
+    filled = tf.cast(rows["input_mask"][:, 0], tf.bool)
+    if is_plain():
+        vectors = encode(rows)
+        vectors *= tf.expand_dims(tf.cast(filled, vectors.dtype), 1)
+    else:
+        places = tf.cast(tf.where(filled), tf.int32)
+        vectors = encode({name: tf.gather_nd(column, places) for name, column in rows.items()})
+        vectors = tf.scatter_nd(places, vectors, [batch * count, vectors.shape[-1]])
+    return tf.reshape(vectors, [batch, count, vectors.shape[-1]])

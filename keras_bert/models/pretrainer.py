@@ -28,7 +28,6 @@ from keras_bert.text.strings import to_python
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training import starting
 from keras_bert.training.objectives import Objective
-from keras_bert.training.predictor import in_parts
 from keras_bert.training.strategy import from_chief
 
 logger = logging.getLogger(__name__)
@@ -171,9 +170,9 @@ class BertPretrainer(BertTask):
             raise InputError(f"{self.load_report.source} has no masked-LM head. Train one with run_pretraining first.")
         results, predictor = [], self.predictor()
         given = to_segments([texts] if isinstance(texts, str) else list(texts))
-        for part in in_parts(given):
+        for part in predictor.parts(given):
             top_words = functools.partial(self._top_words, top_k=top_k)
-            found = predictor.run(predictor.traced(self.read, part), instead=top_words)
+            found = predictor.run(predictor.on_host(self.read, part), instead=top_words)
             rows = zip(found["tokens"], found["probabilities"], found["num_masks"], strict=True)
             for tokens, probabilities, count in rows:
                 masks = zip(to_python(tokens[:count]), probabilities[:count].tolist(), strict=True)

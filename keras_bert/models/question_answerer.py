@@ -25,7 +25,6 @@ from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import to_segments
 from keras_bert.text.strings import to_python
 from keras_bert.training.objectives import Objective, cross_entropy
-from keras_bert.training.predictor import in_parts
 
 _ANSWER_FIELDS = ("answer", "score", "start", "end")
 
@@ -129,7 +128,7 @@ class BertQuestionAnswerer(BertTask):
         questions = [question] if isinstance(question, str) else list(question)
         contexts = [context] * len(questions) if isinstance(context, str) else list(context)
         found = self.candidates(questions, contexts, batch_size)
-        chosen = self.predictor().traced(self._choose, found)
+        chosen = self.predictor().on_host(self._choose, found)
         if top_k:
             columns = dict(
                 zip(_ANSWER_FIELDS, (found.text, chosen["probabilities"], found.start, found.end), strict=True)
@@ -145,10 +144,10 @@ class BertQuestionAnswerer(BertTask):
     ) -> answer_spans.Candidates:
         """The best spans for each question."""
         parts, predictor = [], self.predictor()
-        for part in in_parts(to_segments((list(questions), list(contexts)))):
-            found, tokens = predictor.traced(self.encoding().slide, *part, None, not self.jit_compile)
+        for part in predictor.parts(to_segments((list(questions), list(contexts)))):
+            found, tokens = predictor.on_host(self.encoding().slide, *part, None, not self.jit_compile)
             logits = tf.constant(predictor.run(found.inputs, batch_size))
-            parts.append(predictor.traced(self._best_spans, logits, found, tokens, part[1]))
+            parts.append(predictor.on_host(self._best_spans, logits, found, tokens, part[1]))
         return answer_spans.Candidates(*(tf.concat(columns, 0) for columns in zip(*parts, strict=True)))
 
     def ranked(

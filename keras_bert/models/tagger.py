@@ -27,7 +27,6 @@ from keras_bert.text import windows, words
 from keras_bert.text.packing import Inputs
 from keras_bert.text.strings import cut_characters, to_python, to_strings
 from keras_bert.training.objectives import Objective
-from keras_bert.training.predictor import in_parts
 from keras_bert.training.recipe import LEAST_TAGGER_UPDATES
 
 T = TypeVar("T")
@@ -136,9 +135,9 @@ class BertTagger(LabelledTask):
 
     def _annotated(self, texts: Sequence[str], batch_size: int | None) -> Iterator[dict[str, tf.RaggedTensor]]:
         predictor = self.predictor()
-        for part in in_parts(to_strings(list(texts))):
-            split = predictor.traced(self._split, part)
-            yield predictor.traced(self._annotate, split, tf.constant(predictor.run(split.windows.inputs, batch_size)))
+        for part in predictor.parts(to_strings(list(texts))):
+            split = predictor.on_host(self._split, part)
+            yield predictor.on_host(self._annotate, split, tf.constant(predictor.run(split.windows.inputs, batch_size)))
 
     def tag_words(
         self, sentences: Sequence[Sequence[str]], batch_size: int | None = None, with_probabilities: bool = False
@@ -164,10 +163,10 @@ class BertTagger(LabelledTask):
     def word_logits(self, sentences: Sequence[Sequence[str]], batch_size: int | None = None) -> tf.RaggedTensor:
         """[sentences, words, labels]."""
         parts, predictor = [], self.predictor()
-        for part in in_parts(to_sentences(sentences)):
-            split, found = predictor.traced(self._read_words, part)
+        for part in predictor.parts(to_sentences(sentences)):
+            split, found = predictor.on_host(self._read_words, part)
             parts.append(
-                predictor.traced(self._by_word, split, found, tf.constant(predictor.run(found.inputs, batch_size)))
+                predictor.on_host(self._by_word, split, found, tf.constant(predictor.run(found.inputs, batch_size)))
             )
         return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
 

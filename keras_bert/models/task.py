@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeAlias, TypedDict, cast
 
 import keras
@@ -24,7 +24,7 @@ from keras_bert.feeding.in_memory import Data, as_columns, count_examples, row_s
 from keras_bert.internals import is_validation_pass
 from keras_bert.layers import heads
 from keras_bert.layers.dropout import dropout
-from keras_bert.layers.fixed_slots import Room
+from keras_bert.layers.packed import TokenBudget
 from keras_bert.layers.scorer import Parts
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.pretrained import Pretrained
@@ -35,9 +35,10 @@ from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training import devices, fitting, stock_optimizers, xla
 from keras_bert.training import recipe as recipes
+from keras_bert.training.callbacks import Callbacks, as_list, to_numbers
 from keras_bert.training.objectives import Objective, by_output
 from keras_bert.training.optimizer import create_optimizer, follows_fit, prepare_schedule
-from keras_bert.training.predictor import Arrays, Logits, Predictor
+from keras_bert.training.predictor import Arrays, Finish, Logits, Predicted, Predictor
 from keras_bert.training.runner import StepRunner
 from keras_bert.training.step import Step
 from keras_bert.training.stock_losses import LossSpec
@@ -307,7 +308,7 @@ class BertTask(Pretrained):
 
         Each replica splits its share of a batch into `gradient_accumulation_steps` micro-batches and runs them one
         after another: the same update in less memory. By default their number follows the tokens in a batch.
-        `jit_compile="auto"` compiles the step with XLA on GPUs and TPUs.
+        `jit_compile="auto"` compiles the step with XLA on a TPU, and on a GPU if the job ends sooner that way.
         """
         recipe = recipe or self.DEFAULT_RECIPE
         if recipe not in (self.DEFAULT_RECIPE, recipes.ORIGINAL):
@@ -379,30 +380,30 @@ class BertTask(Pretrained):
     def get_metrics_result(self) -> dict[str, tf.Tensor]:
         return self.scoreboard.results()
 
-    def train_step(self, data: Batch, room: Room | None = None) -> None:  # `StepRunner` reads the logs.
-        Step(self, self.scoreboard, self.encoding().unpack, self.gradient_accumulation_steps, room).train(data)
+    def train_step(self, data: Batch, budget: TokenBudget | None = None) -> None:  # `StepRunner` reads the logs.
+        Step(self, self.scoreboard, self.encoding().unpack, self.gradient_accumulation_steps, budget).train(data)
 
-    def test_step(self, data: Batch, room: Room | None = None) -> None:
-        Step(self, self.scoreboard, self.encoding().unpack, 1, room).test(data)
+    def test_step(self, data: Batch, budget: TokenBudget | None = None) -> None:
+        Step(self, self.scoreboard, self.encoding().unpack, 1, budget).test(data)
 
     def make_train_function(self, force: bool = False) -> StepRunner:
         if self.optimizer is not None and not self.optimizer.built:
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_variables)
         if force or self.train_function is None:
-            self.train_function = self._runner(self.train_step, self.gradient_accumulation_steps)
+            self.train_function = self._runner(self.train_step, self.gradient_accumulation_steps, True)
         return self.train_function
 
     def make_test_function(self, force: bool = False) -> StepRunner:
         if not self.compiled:
             self.compile(optimizer=None)
         if force or self.test_function is None:
-            self.test_function = self._runner(self.test_step, parts=1)
+            self.test_function = self._runner(self.test_step, 1, False)
         return self.test_function
 
-    def _runner(self, step: Callable[[Batch, Room | None], None], parts: int) -> StepRunner:
+    def _runner(self, step: Callable[[Batch, TokenBudget | None], None], parts: int, training: bool) -> StepRunner:
         is_one_program = self.distribute_strategy.num_replicas_in_sync == 1 and self.scoreboard.has_static_shapes
-        return StepRunner(self, step, self._compilation, parts, is_one_program)
+        return StepRunner(self, step, self._compilation, parts, is_one_program, training)
 
     def fit(
         self,
@@ -506,10 +507,14 @@ class BertTask(Pretrained):
         **kwargs: Any,
     ) -> Any:
         """As in Keras, on the inputs that `fit` takes. Each example counts once, however the batches fall."""
-        self.make_test_function().expect(None, kwargs.get("steps"))
+        runner, steps = self.make_test_function(), kwargs.get("steps")
         if not is_validation_pass(kwargs):
             self._note_truncation_in(x)
             x = fitting.distributed(self, fitting.dataset_for(self, self.feeder(batch_size), Data(x, y, sample_weight)))
+            steps = steps or fitting.known_steps(x, None, 1)
+            callbacks, verbose = as_list(kwargs.get("callbacks")), kwargs.get("verbose", "auto")
+            kwargs["callbacks"] = Callbacks(callbacks, self, verbose, epochs=1, steps=steps)
+        runner.expect(None, steps or fitting.known_steps(x, None, 1))
         logs = super().evaluate(x, return_dict=True, **kwargs)
         return logs if return_dict else self.scoreboard.as_list(logs)
 
@@ -533,8 +538,7 @@ class BertTask(Pretrained):
 
     def _run_once(self, runner: StepRunner, feeder: Feeder, data: Data, return_dict: bool) -> Any:
         self.reset_metrics()
-        results = runner.run_batch(self.predictor().encoded(feeder, data).given())
-        logs = {name: value.numpy() if value.shape else float(value) for name, value in results.items()}
+        logs = to_numbers(runner.run_batch(self.predictor().encoded(feeder, data).given()))
         return logs if return_dict else self.scoreboard.as_list(logs)
 
     def predict(
@@ -550,7 +554,13 @@ class BertTask(Pretrained):
         watchers = keras.callbacks.CallbackList(
             callbacks, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=1, steps=steps
         )
-        return fitting.predict(self.predictor(), self.feeder(batch_size, labelled=False), x, steps, watchers)
+        return fitting.predict(self, x, batch_size, steps, watchers)
+
+    def predict_batches(self, x: Any, batch_size: int | None, finish: Finish | None = None) -> Iterator[Predicted]:
+        """The row numbers and the outputs of each batch, for anything that `predict` takes."""
+        self._note_truncation_in(x)
+        parts = self.predictor().encoded_parts(self.feeder(batch_size, labelled=False), x)
+        return self.predictor().batches(parts, batch_size, finish)
 
     def predict_on_batch(self, x: Any) -> Arrays:
         inputs = self.predictor().encoded(self.feeder(labelled=False), Data(x)).x

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 import tensorflow as tf
 
 from keras_bert.errors import InputError
+from keras_bert.feeding.buckets import Shape
 from keras_bert.feeding.feeder import Fed
-from keras_bert.feeding.ladder import Ladder, Shape
 from keras_bert.models.task import BertTask
-from keras_bert.runs.callbacks import Guardian, Reporter
+from keras_bert.runs.callbacks import CheckpointCallback, Reporter
 from keras_bert.runs.history import History, Selection
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.record import Identity, RunRecord, continue_from, with_starting_weights
@@ -126,6 +126,9 @@ def train(
             options = dataclasses.replace(options, jit_compile=record.get("jit_compile"))
         _compile(model, options, num_train_steps, num_warmup_steps, loss)
         compiled = "compiled with XLA" if model.jit_compile else "uncompiled"
+        compiled += " if that ends sooner" * (
+            model.jit_compile and options.jit_compile is None and not is_tpu(strategy)
+        )
         logger.info("Training in %s, %s. --dtype and --jit_compile change that.", model.dtype_policy.name, compiled)
         run = _Run(model, data, workspace, options, record, History(model, selection))
         run.fit(evaluate)
@@ -168,7 +171,7 @@ class _Run:
         if "history" in state:
             self.history.resume(state["history"])
         if (ladder := state.get("ladder")) and ladder["division"] == self._division and step > self._phase_start:
-            self._model.make_train_function().keep_ladder(Ladder(tuple(Shape(*rung) for rung in ladder["rungs"])))
+            self._model.make_train_function().keep_buckets([Shape(*shape) for shape in ladder["rungs"]])
         if self._workspace.is_chief:
             files.remove_leftovers(folder, self._snapshots.folder)
         return step, state.get("data", {})
@@ -183,19 +186,19 @@ class _Run:
         log_dir = workspace.path("logs") if workspace.is_chief else None
         eval_steps = self.history.selection.eval_steps if self.history.selection else options.eval_steps
         reporter = Reporter(step, last, log_dir, evaluate, eval_steps or options.save_checkpoints_steps, self.history)
-        with Guardian(step, last, self._save, options.save_checkpoints_steps) as guardian:
+        with CheckpointCallback(step, last, self._save, options.save_checkpoints_steps) as checkpoints:
             # The reporter comes first, so that a step's snapshot has that step's scores.
-            self._model.fit(dataset, steps_per_epoch=last - step, callbacks=[reporter, guardian], verbose=0)
+            self._model.fit(dataset, steps_per_epoch=last - step, callbacks=[reporter, checkpoints], verbose=0)
 
     def _save(self, step: int) -> None:
         workspace = self._workspace
         if workspace.is_chief:
-            self._record["jit_compile"] = self._model.jit_compile
+            self._record["jit_compile"] = self._model.make_train_function().is_compiled
             workspace.save_record(self._record)  # No sooner: a run that saved nothing binds no flags.
             place = self._data.state(self._options.train_batch_size, workspace.random_seed, step - self._phase_start)
             state: dict[str, object] = {"data": place, "history": self.history.state()}
-            if ladder := self._model.make_train_function().shaper.ladder:
-                state["ladder"] = {"division": self._division, "rungs": ladder.rungs}
+            if shapes := self._model.make_train_function().buckets.shapes:
+                state["ladder"] = {"division": self._division, "rungs": shapes}
             self._snapshots.save(step, state)
             if step < self._last_step:
                 self._model.save_pretrained(workspace.output_dir, overwrite=True)

@@ -22,6 +22,22 @@ def gpus_of(strategy: tf.distribute.Strategy) -> list[tf.config.PhysicalDevice]:
     return list(tf.config.get_visible_devices("GPU")) if uses_gpus else []
 
 
+def gpu_generation(strategy: tf.distribute.Strategy) -> int:
+    """The lowest compute capability among its GPUs: 8 for Ampere, 9 for Hopper, and 0 with no GPU."""
+    details = map(tf.config.experimental.get_device_details, gpus_of(strategy))
+    return int(min((each.get("compute_capability", (0,))[0] for each in details), default=0))
+
+
+def share_gpus(use_all: bool) -> None:
+    """Takes a GPU's memory only as it is needed, and hides all but the first unless all will work.
+
+    Call it before anything else uses TensorFlow, which would take all the memory of every GPU.
+    """
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    if len(gpus := tf.config.get_visible_devices("GPU")) > 1 and not use_all:
+        tf.config.set_visible_devices(gpus[0], "GPU")
+
+
 def has_accelerator(strategy: tf.distribute.Strategy) -> bool:
     return is_tpu(strategy) or bool(gpus_of(strategy))
 

@@ -2,11 +2,11 @@
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_bert.corpus.dataset import RecordBatches
@@ -15,8 +15,9 @@ from keras_bert.feeding import in_memory, streams
 from keras_bert.feeding.feeder import Feeder, is_in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.internals import is_default, monitor_mode
+from keras_bert.training.callbacks import Callbacks, as_list
 from keras_bert.training.optimizer import follows_fit, prepare_schedule
-from keras_bert.training.predictor import Arrays, Predictor, join
+from keras_bert.training.predictor import Arrays, joined
 from keras_bert.training.strategy import has_several_processes
 from keras_bert.training.tallies import Logged
 
@@ -63,16 +64,16 @@ def _input_options(model: keras.Model) -> tf.distribute.InputOptions:
 @contextlib.contextmanager
 def planned(
     model: keras.Model, dataset: Dataset, x: object, epochs: int, logged: Sequence[Logged], options: dict[str, Any]
-) -> Iterator[list[keras.callbacks.Callback]]:
+) -> Iterator[Callbacks]:
     """Tells the runner and the schedule how long training on `x` will be. Yields the callbacks to give Keras.
 
     Meanwhile `EarlyStopping` and its like know whether the metric that they watch should rise or fall.
     """
-    steps = _known_steps(dataset, options.get("steps_per_epoch"), epochs)
+    steps = known_steps(dataset, options.get("steps_per_epoch"), epochs)
     at_most = steps or options.get("steps_per_epoch")
     if at_most is None and follows_fit(model.optimizer) and not streams.is_stream(x):
         at_most = _count_batches(dataset)
-    callbacks = keras.tree.flatten(getattr(options.get("callbacks"), "callbacks", options.get("callbacks")) or [])
+    callbacks = as_list(options.get("callbacks"))
     modes = {each.name: "min" if each.name.endswith("loss") else monitor_mode(each.metric) for each in logged}
     with contextlib.ExitStack() as afterwards:
         for callback in callbacks:
@@ -80,47 +81,39 @@ def planned(
                 callback.mode = modes.get(callback.monitor.removeprefix("val_")) or "auto"
                 afterwards.callback(setattr, callback, "mode", "auto")
         runner = model.make_train_function()
-        runner.expect(steps, at_most)
+        runner.expect(steps, at_most, epochs - options.get("initial_epoch", 0))
         afterwards.callback(runner.expect, None)
-        yield [_SchedulePlanner(at_most, epochs), *callbacks]
+        verbose, everyone = options.get("verbose", "auto"), [_SchedulePlanner(at_most, epochs), *callbacks]
+        yield Callbacks(everyone, model, verbose, add_history=True, epochs=epochs, steps=at_most)
 
 
 def predict(
-    predictor: Predictor, feeder: Feeder, x: Any, steps: int | None, watchers: keras.callbacks.CallbackList
+    model: keras.Model, x: Any, batch_size: int | None, steps: int | None, callbacks: keras.callbacks.CallbackList
 ) -> Arrays:
     """Logits in the order of `x`, with Keras's callbacks around each batch. They keep the length of the ids."""
+    predictor, feeder = model.predictor(), model.feeder(batch_size, labelled=False)
     if is_in_memory(x):
-        rows, size = feeder.rows(Data(x)).x, feeder.batch_size
+        rows = feeder.rows(Data(x)).x
+        size = feeder.batch_size if batch_size or steps or predictor.scale == 1 else None
         rows = tf.nest.map_structure(lambda column: column[: steps * size], rows) if steps else rows
-        parts = list(in_memory.in_parts(rows))
-        total = sum(-(-in_memory.count_examples(part) // size) for part in parts)
-        encoded = (predictor.traced(feeder.encode, Data(part)).x for part in parts)
+        counts = map(in_memory.count_examples, in_memory.in_parts(rows, predictor.scale))
+        total = sum(-(-count // size) for count in counts) if size else None
+        parts = (predictor.on_host(feeder.encode, Data(part)).x for part in predictor.parts(rows))
     else:
-        encoded, size = feeder.dataset(Data(x)).take(steps or -1), 0
-        total = steps or max(int(encoded.cardinality()), 0)
-    watchers.set_params(watchers.params | {"steps": total or None})
+        parts, size = feeder.dataset(Data(x)).take(steps or -1), sys.maxsize  # Each batch stays whole.
+        total = steps or max(int(parts.cardinality()), 0)
+    callbacks.set_params(callbacks.params | {"steps": total or None})
 
-    def batches() -> Iterator[tuple[np.ndarray, Arrays]]:
-        done = 0
-        for inputs in encoded:
-            count = in_memory.count_examples(inputs)
-            yield from (
-                (done + rows, logits) for rows, logits in predictor.in_batches(inputs, size or count, cut=False)
-            )
-            done += count
-
-    watchers.model.stop_predicting, results = False, []
-    watchers.on_predict_begin()
-    for step, result in enumerate(batches()):
-        watchers.on_predict_batch_begin(step)
+    model.stop_predicting, results = False, []
+    callbacks.on_predict_begin()
+    for step, result in enumerate(predictor.batches(parts, size, cut=False)):
+        callbacks.on_predict_batch_begin(step)
         results.append(result)
-        watchers.on_predict_batch_end(step, {"outputs": result[1]})
-        if watchers.model.stop_predicting:
+        callbacks.on_predict_batch_end(step, {"outputs": result[1]})
+        if model.stop_predicting:
             break
-    watchers.on_predict_end()
-    if not results:
-        raise InputError("There are no examples.")
-    return join([logits for _, logits in results], np.concatenate([rows for rows, _ in results]))
+    callbacks.on_predict_end()
+    return joined(results)
 
 
 class _SchedulePlanner(keras.callbacks.Callback):
@@ -141,7 +134,7 @@ def refuse_one_pass(x: object, steps: int | None, argument: str) -> None:
         raise InputError(f"A generator can be read only once. For several epochs, make it endless and give {argument}.")
 
 
-def _known_steps(dataset: Dataset, steps_per_epoch: int | None, epochs: int) -> int | None:
+def known_steps(dataset: Dataset, steps_per_epoch: int | None, epochs: int) -> int | None:
     """The steps in an epoch, if the data is known to last for them."""
     available = int(dataset.cardinality() if callable(dataset.cardinality) else dataset.cardinality)
     if steps_per_epoch is None:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -16,6 +16,16 @@ from keras_bert.training.stock_optimizers import check_precision, inner_optimize
 logger = logging.getLogger(__name__)
 
 _BLOCK_MATRIX = re.compile(r"(^|/)(qkv|attention_output|expand|contract)/kernel$")
+
+
+class _Constants(NamedTuple):
+    """The numbers that all variables share in one update. The moments are divided by their corrections."""
+
+    rate: tf.Tensor
+    decay_factor: tf.Tensor
+    mean_correction: tf.Tensor
+    square_correction: tf.Tensor
+    of_kernel: dict[str, tf.Tensor]
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -83,33 +93,28 @@ class BertAdam(SummedGradientOptimizer):
         self.warn_once_of_no_length()
         return list(tf.clip_by_global_norm(gradients, self.max_grad_norm)[0]) if self.max_grad_norm else gradients
 
-    def corrections(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """What the two moments are divided by."""
-        if not self.bias_correction:
-            return tf.constant(1.0), tf.constant(1.0)
-        step = tf.cast(self.iterations, tf.float32) + 1
-        return 1 - self.beta_1**step, 1 - self.beta_2**step
-
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
-        """w -= lr·(m / (√v + ε) + decay·w), where one fused kernel does all but the decay."""
-        index, rate = self.index_of(variable), tf.cast(learning_rate, tf.float32)
-        mean_correction, square_correction = self.corrections()
-        if self.weight_decay and self.decays(variable):
-            variable.assign(variable * tf.cast(1 - rate * self.weight_decay, variable.dtype))
-        scalars = {
+    def step_constants(self, learning_rate: tf.Tensor) -> _Constants:
+        rate, step = tf.cast(learning_rate, tf.float32), tf.cast(self.iterations, tf.float32) + 1
+        mean_correction = 1 - self.beta_1**step if self.bias_correction else tf.constant(1.0)
+        square_correction = 1 - self.beta_2**step if self.bias_correction else tf.constant(1.0)
+        of_kernel = {
             "lr": rate * tf.sqrt(square_correction) / mean_correction,
             "epsilon": self.epsilon * tf.sqrt(square_correction),
-            "beta1": self.beta_1,
-            "beta2": self.beta_2,
-            "beta1_power": 0.0,  # These two turn the kernel's own bias correction off.
-            "beta2_power": 0.0,
+            "beta1": tf.constant(self.beta_1, tf.float32),
+            "beta2": tf.constant(self.beta_2, tf.float32),
+            **dict.fromkeys(("beta1_power", "beta2_power"), tf.constant(0.0)),  # No bias correction of its own.
         }
+        return _Constants(rate, 1 - rate * (self.weight_decay or 0.0), mean_correction, square_correction, of_kernel)
+
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, constants: _Constants) -> None:
+        """w -= lr·(m / (√v + ε) + decay·w), where one fused kernel does all but the decay."""
+        index, scalars = self.index_of(variable), constants.of_kernel
+        if self.weight_decay and self.decays(variable):
+            variable.assign(variable * tf.cast(constants.decay_factor, variable.dtype), read_value=False)
+        if variable.dtype != tf.float32:
+            scalars = {name: tf.cast(value, variable.dtype) for name, value in scalars.items()}
         tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=self.means[index].handle,
-            v=self.squares[index].handle,
-            grad=gradient,
-            **{name: tf.cast(value, variable.dtype) for name, value in scalars.items()},
+            var=variable.handle, m=self.means[index].handle, v=self.squares[index].handle, grad=gradient, **scalars
         )
 
     def get_config(self) -> dict[str, Any]:
@@ -121,19 +126,18 @@ class BertAdam(SummedGradientOptimizer):
 class BertLamb(BertAdam):
     """LAMB (You et al., 2020), for large batches: each decayed tensor's update is scaled to the tensor's own norm."""
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, constants: _Constants) -> None:
         index = self.index_of(variable)
         mean = self.beta_1 * self.means[index].value + (1 - self.beta_1) * gradient
         square = self.beta_2 * self.squares[index].value + (1 - self.beta_2) * tf.square(gradient)
-        mean_correction, square_correction = self.corrections()
-        update = (mean / mean_correction) / (tf.sqrt(square / square_correction) + self.epsilon)
+        update = (mean / constants.mean_correction) / (tf.sqrt(square / constants.square_correction) + self.epsilon)
         if self.decays(variable):
             update += (self.weight_decay or 0.0) * variable
             size, update_size = tf.norm(variable), tf.norm(update)
             update *= tf.where((size > 0) & (update_size > 0), size / update_size, 1.0)
         self.assign(self.means[index], mean)
         self.assign(self.squares[index], square)
-        self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * update)
+        self.assign_sub(variable, tf.cast(constants.rate, variable.dtype) * update)
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -155,17 +159,17 @@ class BertMuon(BertAdam):
         if all(square is not None for square in self.squares):
             raise InputError("Muon is for the matrices of BERT's blocks, but none is being trained. Use Adam.")
 
-    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, learning_rate: tf.Tensor) -> None:
+    def update_step(self, gradient: tf.Tensor, variable: tf.Variable, constants: _Constants) -> None:
         index = self.index_of(variable)
         if self.squares[index] is not None:
-            super().update_step(gradient, variable, learning_rate)
+            super().update_step(gradient, variable, constants)
             return
         momentum = self.beta_1 * self.means[index].value + gradient
         update = orthogonal_update(gradient + self.beta_1 * momentum)
         if self.weight_decay and self.decays(variable):
             update += self.weight_decay * variable
         self.assign(self.means[index], momentum)
-        self.assign_sub(variable, tf.cast(learning_rate, variable.dtype) * update)
+        self.assign_sub(variable, tf.cast(constants.rate, variable.dtype) * update)
 
 
 def follows_fit(optimizer: keras.Optimizer) -> bool:

@@ -16,10 +16,8 @@ def bfloat16_is_faster(strategy: tf.distribute.Strategy | None = None) -> bool:
     strategy = strategy or tf.distribute.get_strategy()
     if devices.is_tpu(strategy):
         return True
-    if gpus := devices.gpus_of(strategy):
-        return all(
-            tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,))[0] >= 8 for gpu in gpus
-        )
+    if devices.gpus_of(strategy):
+        return devices.gpu_generation(strategy) >= 8
     return os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "0" and bool({"avx512_bf16", "amx_bf16"} & _cpu_flags())
 
 

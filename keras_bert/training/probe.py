@@ -10,11 +10,10 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
-from keras_bert.feeding import ids, in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.text.packing import Inputs
-from keras_bert.training.predictor import join
+from keras_bert.training.predictor import joined
 from keras_bert.training.strategy import from_chief
 
 logger = logging.getLogger(__name__)
@@ -96,9 +95,8 @@ def start(model: keras.Model, rows: Data) -> bool:
         return {"read": read, "mean": mean_over_tokens(tokens, inputs["input_mask"])}
 
     logger.info("Encoding %d examples, to try a linear probe as the head's start.", len(chosen))
-    predictor, parts = model.predictor(), in_memory.in_parts(x)
-    inputs = parts if ids.has_ids(x) else (predictor.traced(model.read, part) for part in parts)
-    states = join([predictor.run(part, instead=states_of) for part in inputs])
+    predictor = model.predictor()
+    states = joined(predictor.batches(predictor.encoded_parts(model.feeder(labelled=False), x), instead=states_of))
     matrix, shift = _standardised(states["read"]) if keeps_pooler else _towards(states["read"], states["mean"])
     features = states["read"] @ matrix + shift
     features = features if keeps_pooler else np.asarray(pooler.activation(features))

@@ -3,8 +3,8 @@
 Stock Keras 3 normalises the loss on each replica alone, and cannot accumulate gradients or run several steps per
 execution under a strategy. Here an update is the same however the batch is divided among replicas and micro-batches.
 
-A step that is given a `room` is compiled. Outside a TPU, XLA cannot hold the sums over replicas, so there the step
-compiles the parts between them.
+A step that is given a token `budget` is compiled. Outside a TPU, XLA cannot hold the sums over replicas, so there
+the step compiles the parts between them.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from keras_bert.errors import InputError
 from keras_bert.feeding import batches
 from keras_bert.feeding.batches import Batch
 from keras_bert.feeding.encoding import ONLY, Targets
-from keras_bert.layers.fixed_slots import Room, fitting
+from keras_bert.layers.packed import TokenBudget, with_budget
 from keras_bert.text.packing import Inputs
 from keras_bert.training import stock_optimizers, whole_batch, xla
 from keras_bert.training.tallies import Scoreboard
@@ -44,7 +44,7 @@ class Step:
     scoreboard: Scoreboard
     unpack: Callable[[Batch], tuple[Inputs, dict[str, Targets]]]
     parts: int
-    room: Room | None
+    budget: TokenBudget | None
 
     def train(self, data: Batch) -> None:
         inputs, targets = self.unpack(batches.pad_rows(data, self.parts))
@@ -59,7 +59,7 @@ class Step:
         gathers_outputs = self.parts == 1 and bool(
             self.scoreboard.whole_batch
         )  # Then only the model itself is compiled.
-        gradients = xla.compiled(summed_gradients, None if gathers_outputs else self.room)(counts, work)
+        gradients = xla.compiled(summed_gradients, None if gathers_outputs else self.budget)(counts, work)
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         # If XLA fails, not even the count of updates moves.
         with tf.control_dependencies([gradients[index] for index in used[:1]]):
@@ -72,8 +72,7 @@ class Step:
 
     def _outputs(self, inputs: Inputs, training: bool) -> dict[str, tf.Tensor]:
         def forward(inputs: Inputs) -> dict[str, tf.Tensor]:
-            with fitting(inputs["input_mask"], self.room):
-                outputs = self.model(inputs, training=training)
+            outputs = self.model(with_budget(inputs, self.budget), training=training)
             outputs = outputs if isinstance(outputs, dict) else {ONLY: outputs}
             if missing := [name for name in self.scoreboard.tallies if name not in outputs]:
                 raise InputError(f"objectives() has {missing[0]!r}, but call() gives {', '.join(outputs)}.")
@@ -81,7 +80,7 @@ class Step:
             # Without any mask that they carry, which Keras's losses would apply on top of the targets' weights.
             return {name: tf.identity(outputs[name]) for name in self.scoreboard.tallies} | {_PENALTY: penalty}
 
-        return xla.compiled(forward, self.room)(inputs)
+        return xla.compiled(forward, self.budget)(inputs)
 
     def _measure(self, work: _Work, training: bool) -> dict[str, tf.Tensor]:
         """Runs the model and returns each objective's summed loss, or a sum that has the same gradient."""

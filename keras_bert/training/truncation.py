@@ -22,7 +22,7 @@ class Truncation:
 
     def count(self, model: keras.Model, texts: Texts) -> "Truncation":
         for part in in_memory.in_parts(texts):
-            self.add(model.predictor().traced(model.is_truncated, part))
+            self.add(model.predictor().on_host(model.is_truncated, part))
         return self
 
     def report(self, name: str, length: int) -> None:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from keras_bert.errors import InputError
+from keras_bert.errors import InputError, cause_in
 from keras_bert.internals import in_xla
-from keras_bert.layers.fixed_slots import Room
+from keras_bert.layers.packed import TokenBudget
 from keras_bert.training import devices
 
 logger = logging.getLogger(__name__)
@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 
 class Compilation:
-    """What `jit_compile` was given, and whether it is on. "auto" is on for a GPU or TPU, until XLA fails."""
+    """What `jit_compile` was given, and whether it is on. "auto" is on for a GPU or TPU, until XLA fails.
+
+    Where it is on and `is_optional`, a job still runs uncompiled if it ends sooner that way.
+    """
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
@@ -33,31 +36,34 @@ class Compilation:
             logger.warning("jit_compile cannot be turned off on a TPU, which runs only compiled steps.")
         self.requested = requested
         self.is_on = on_tpu or (devices.has_accelerator(self._strategy) if requested == "auto" else bool(requested))
-        self._is_optional = requested == "auto" and not on_tpu
+        self.is_optional = requested == "auto" and not on_tpu
 
     def attempt(self, compiled: Callable[[], T], uncompiled: Callable[[], T]) -> T:
         """XLA compiles a graph when it first runs. A step that fails then has updated no weight."""
         try:
             return compiled() if self.is_on else uncompiled()
         except tf.errors.OpError as error:
-            if not (self.is_on and self._is_optional) or isinstance(error, tf.errors.ResourceExhaustedError):
+            if not (self.is_on and self.is_optional) or not _is_from_the_compiler(error):
                 raise
             logger.warning("XLA cannot compile this model, so it runs uncompiled: %s", _reason(error))
         self.is_on = False
         return uncompiled()
 
 
+def _is_from_the_compiler(error: tf.errors.OpError) -> bool:
+    """The last two are parts of CUDA that only XLA needs."""
+    is_named = re.search("XLA_[CG]PU_JIT|XLA compil|tf2xla|libdevice|ptxas", error.message)
+    return bool(is_named) and not isinstance(error, tf.errors.ResourceExhaustedError)
+
+
 def _reason(error: tf.errors.OpError) -> str:
-    """One line from a message that has the stack of every op concerned."""
     if unsupported := re.search(r"unsupported operations.*?_JIT: (\w+)", error.message, re.DOTALL):
         return f"it has no kernel for {unsupported[1]}."
-    lines = [line for line in error.message.splitlines() if line[:1].isalpha()]
-    causes = [line for line in lines if not line.startswith(("Graph execution error", "Detected at node"))]
-    return (causes or [type(error).__name__])[0][:300]
+    return cause_in(error.message)
 
 
-def compiled(function: Callable[..., T], room: Room | None) -> Callable[..., T]:
-    """The function as one XLA program if its batch has a `room`, unless it is called from within one."""
-    if room is None or in_xla():
+def compiled(function: Callable[..., T], budget: TokenBudget | None) -> Callable[..., T]:
+    """The function as one XLA program if its batch has a token `budget`, unless it is called from within one."""
+    if budget is None or in_xla():
         return function
     return tf.function(functools.partial(function), jit_compile=True, autograph=False)  # A partial is never "retraced".

@@ -22,7 +22,7 @@ from keras_bert.models.settings import Settings
 from keras_bert.runs.output_names import LABELS, PROBABILITIES
 from keras_bert.scoring import metrics, reports
 from keras_bert.text.strings import to_python
-from keras_bert.training.predictor import in_parts, join
+from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import AUTO
 from keras_bert.workflows.fine_tuning import FineTuning
 from keras_bert.workflows.predictions import Predicted, probability_lines
@@ -146,11 +146,9 @@ class Classification(LogitRoutine[BertClassifier, Examples]):
         """Logits, or for classes that are to be scored only their `Verdicts`."""
         if examples.labels is None or model.labels.kind != CLASSES:
             return super().predict(model, examples, batch_size)
-        predictor, parts = model.predictor(), []
-        for texts, labels in in_parts(self.rows(model, examples).given()):
-            logits = predictor.run(predictor.traced(model.read, texts), batch_size)
-            parts.append(metrics.Verdicts.of(labels.numpy(), logits))
-        return join(parts)
+        texts, labels, _ = self.rows(model, examples)
+        batches = model.predict_batches(texts, batch_size)
+        return joined((rows, metrics.Verdicts.of(labels.numpy()[rows], logits)) for rows, logits in batches)
 
     def score(self, model: BertClassifier, examples: Examples, predictions: Any) -> Results:
         true = self.rows(model, examples).y.numpy()

@@ -6,10 +6,16 @@ import tensorflow as tf
 
 import keras_bert as kb
 from keras_bert.layers import grouping
+from keras_bert.layers.graph_kind import for_a_server
 from keras_bert.text.packing import id_specs
 from tests import support
 
 LENGTHS = [3, 200, 0, 41, 40, 90, 200, 12, 33]
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_cpu(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind=None: [])
 
 
 def encoder(**changes):
@@ -18,7 +24,7 @@ def encoder(**changes):
 
 def traced(function):
     graph = tf.function(function, input_signature=[id_specs()], autograph=False).get_concrete_function()
-    assert any("While" in op.type for op in graph.graph.get_operations())
+    assert "While" in support.op_types(graph)
     return lambda batch: graph(tf.nest.map_structure(tf.constant, batch))
 
 
@@ -34,6 +40,29 @@ def test_outputs_are_those_of_whole_rows(causal):
     grouped = traced(outputs)
     support.assert_same(grouped(batch), outputs(tf.nest.map_structure(tf.constant, batch)), 1e-5)
     assert grouped({name: column[:0] for name, column in batch.items()})["picked"].shape == (0, 3, 16)
+
+
+@pytest.mark.parametrize("is_on_cpu", [True, False])
+def test_an_export_groups_rows_only_where_it_runs_on_a_cpu(is_on_cpu, monkeypatch):
+    with tf.device("CPU"):
+        assert tf.function(grouping.is_on_cpu)()
+    groups_run, attend = tf.Variable(0.0), grouping.GroupedLayout._attend_in_order
+
+    def counted(*arguments):
+        groups_run.assign_add(1)
+        return attend(*arguments)
+
+    monkeypatch.setattr(grouping.GroupedLayout, "_attend_in_order", counted)
+    monkeypatch.setattr(grouping, "is_on_cpu", lambda: tf.identity(is_on_cpu))
+    model, batch = encoder(), tf.nest.map_structure(tf.constant, support.id_batch(LENGTHS, 200))
+
+    def outputs(inputs):
+        return {**model(inputs), "pooled": model.pool(inputs)}
+
+    with for_a_server():
+        served = tf.function(outputs, input_signature=[id_specs()], autograph=False).get_concrete_function()
+    support.assert_same(served(batch), outputs(batch), 1e-5)
+    assert bool(groups_run > 0) == is_on_cpu
 
 
 def gradients(model):

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import tensorflow as tf
 import keras_bert as kb
 from keras_bert.layers.activations import activate
 from keras_bert.layers.dropout import dropout
+from keras_bert.layers.graph_kind import for_this_process
 from keras_bert.layers.normalization import LayerNorm
 from tests import support
 
@@ -197,11 +200,7 @@ def test_the_normalisation_of_large_batches_keeps_its_epsilon():
     rows = np.random.default_rng(0).normal(size=(500, 128)).astype(np.float32) * 1e-4
     expected = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
     assert_close(tf.function(LayerNorm(1e-12))(rows), expected, 1e-3)
-    assert_close(tf.function(LayerNorm(1e-12, dtype="bfloat16"))(rows), expected, 0.05)  # The fused route.
-
-
-@pytest.mark.parametrize("dtype, fused", [("float32", False), ("bfloat16", True)])
-def test_only_bfloat16_counts_on_the_fused_normalisation(dtype, fused):
-    """A float32 export may be served on a CPU where TensorFlow leaves oneDNN off."""
-    graph = tf.function(LayerNorm(1e-12, dtype=dtype)).get_concrete_function(tf.TensorSpec([None, 8], dtype)).graph
-    assert ("FusedBatchNorm" in str(graph.as_graph_def())) == fused
+    with mock.patch.object(tf.config, "get_visible_devices", return_value=[]), for_this_process(), tf.device("CPU"):
+        fused = tf.function(LayerNorm(1e-12, dtype="bfloat16")).get_concrete_function(tf.TensorSpec([None, 128]))
+        assert "FusedBatchNorm" in str(fused.graph.as_graph_def())
+        assert_close(fused(rows), expected, 0.05)

@@ -75,7 +75,7 @@ def train(
     after = support.weights_of(model)
     assert model.optimizer.iterations.numpy() == 10
     assert max(np.abs(after[name] - before[name]).max() for name in after) > 5e-4
-    return after | scores | {"training_loss": loss / 10}
+    return after | scores | {"log_of_training_loss": np.log(loss)}  # So that its tolerance is a share of it.
 
 
 class Uncompilable(kb.BertClassifier):
@@ -93,7 +93,8 @@ def fall_back(strategy=None, jit_compile=False):
             model = Uncompilable(config, 3, tokenizer=support.tokenizer())
             model.compile(kb.create_optimizer(1e-3, 12, 2), jit_compile=jit_compile and "auto")
         assert model.jit_compile == jit_compile
-    [loss] = model.fit(*_CLASSES, batch_size=8, shuffle=False, verbose=0).history["loss"]
+    with mock.patch("keras_bert.training.costs.Costs.compile_seconds", 0):
+        [loss] = model.fit(*_CLASSES, batch_size=8, shuffle=False, verbose=0).history["loss"]
     assert not model.jit_compile and model.optimizer.iterations.numpy() == 10
     return support.weights_of(model) | {"training_loss": loss}
 

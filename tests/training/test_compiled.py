@@ -15,12 +15,6 @@ from tests.training import compiled, scenarios
 TOLERANCE = 1e-5
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _full_precision():
-    """A GPU rounds float32 products to 10 bits unless told not to."""
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-
-
 @functools.cache
 def uncompiled(case):
     return compiled.CASES[case]()
@@ -110,7 +104,7 @@ def test_reading_ahead_takes_no_batch_that_fit_was_not_to_use():
 
 @pytest.mark.parametrize("has_gpu", [False, True])
 def test_auto_compiles_on_an_accelerator_and_is_saved_as_auto(has_gpu):
-    with mock.patch.object(tf.config, "get_visible_devices", return_value=["GPU:0"] * has_gpu):
+    with mock.patch("keras_bert.training.devices.has_accelerator", return_value=has_gpu):
         model = tiny()
         model.compile()
     assert model.jit_compile == has_gpu and model.get_compile_config()["jit_compile"] == "auto"

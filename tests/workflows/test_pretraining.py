@@ -239,11 +239,12 @@ def test_a_run_keeps_the_precision_compiling_and_shapes_that_it_began_with(data,
     with monkeypatch.context() as gpu:
         gpu.setattr("keras_bert.training.devices.has_accelerator", lambda strategy: True)
         gpu.setattr("keras_bert.training.precision.bfloat16_is_faster", lambda strategy: True)
+        gpu.setattr("keras_bert.training.costs.Costs.compile_seconds", 0)
         support.command("run_pretraining", **flags)
-    assert "Training in mixed_bfloat16, compiled with XLA." in capsys.readouterr().err
+    assert "Training in mixed_bfloat16, compiled with XLA if that ends sooner." in capsys.readouterr().err
     folder = shutil.copytree(tmp_path / "whole", tmp_path / "broken", ignore=shutil.ignore_patterns("step-8"))
     (folder / "run.json").write_text(json.dumps(json.loads((folder / "run.json").read_text()) | {"finished": False}))
-    monkeypatch.setattr("keras_bert.feeding.shaping.Shaper.choose_ladder", None)
+    monkeypatch.setattr("keras_bert.feeding.buckets.Buckets.plan", None)
     support.command("run_pretraining", **flags | {"output_dir": folder})
     log = capsys.readouterr().err
     assert "Training in mixed_bfloat16, compiled with XLA." in log and "Resuming from step 4" in log

@@ -1,8 +1,6 @@
 """Skipping padding under XLA, whose shapes cannot depend on values: the tokens go into a fixed number of slots."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -11,62 +9,46 @@ from keras_bert.internals import gradients_owned_by_graph
 from keras_bert.layers.layout import PaddedLayout, merge_rows, split_rows
 
 _Move = Callable[[tf.Tensor], tf.Tensor]
-_KEEP_VALUES = ("Identity", "Cast", "Reshape", "EnsureShape")
 
 
-class Room(NamedTuple):
+class TokenBudget(NamedTuple):
     """What a batch is known to fit: no real token lies past `width` in its row, and there are at most `slots`."""
 
     width: int
     slots: int
 
 
-_promise: contextvars.ContextVar[tuple[tf.Tensor, Room] | None] = contextvars.ContextVar("promise", default=None)
+def with_budget(inputs: dict[str, tf.Tensor], budget: TokenBudget | None) -> dict[str, tf.Tensor]:
+    """The budget travels on the input mask, which it describes. A task that makes another mask leaves it behind."""
+    mask = tf.identity(inputs["input_mask"])
+    mask.token_budget = budget
+    return inputs | {"input_mask": mask}
 
 
-@contextlib.contextmanager
-def fitting(mask: tf.Tensor, room: Room | None) -> Iterator[None]:
-    """Tells encoders that are traced meanwhile that this input mask fits `room`."""
-    token = _promise.set(room and (mask, room))
-    try:
-        yield
-    finally:
-        _promise.reset(token)
+def budget_of(inputs: dict[str, tf.Tensor]) -> TokenBudget | None:
+    return getattr(inputs.get("input_mask"), "token_budget", None)
 
 
-def room_for(mask: tf.Tensor) -> Room | None:
-    """None for any other mask than the batch's own, as in a task that adds tokens to its inputs."""
-    if (promise := _promise.get()) is None:
-        return None
-    promised, room = promise
-    return room if _origin(mask) is _origin(promised) and mask.shape[-1] == promised.shape[-1] else None
-
-
-def _origin(tensor: tf.Tensor) -> tf.Tensor:
-    while tf.is_symbolic_tensor(tensor) and tensor.op.type in _KEEP_VALUES:
-        tensor = tensor.op.inputs[0]
-    return tensor
-
-
-class SlotLayout(PaddedLayout):
+class PackedLayout(PaddedLayout):
     """Real positions fill the slots in order. Nothing reads the spare slots, and they get no gradient.
 
     Empty rows that only fill up a batch come last, and need no slot.
     """
 
-    def __init__(self, mask: tf.Tensor, num_heads: int, causal: bool, room: Room) -> None:
+    def __init__(self, mask: tf.Tensor, num_heads: int, causal: bool, budget: TokenBudget) -> None:
         super().__init__(mask, num_heads, causal)
-        self.width = min(room.width, self.length)
+        self.width = min(budget.width, self.length)
         real = tf.reshape(self.real[:, : self.width], [-1])  # [cells]: the grid that attention sees
         counts = tf.cumsum(tf.cast(real, tf.int32))
-        numbers = tf.range(1, room.slots + 1)
+        numbers = tf.range(1, budget.slots + 1)
         self._cell_of_slot = tf.minimum(tf.searchsorted(counts, numbers), tf.size(counts) - 1)
         self._slot_is_used = numbers <= counts[-1]
-        self._slot_of_cell = tf.minimum(counts, room.slots) - 1
-        self._cell_is_used = real & (counts <= room.slots)
+        self._slot_of_cell = tf.minimum(counts, budget.slots) - 1
+        self._cell_is_used = real & (counts <= budget.slots)
         self.slots = self._lengthened(tf.reshape(self._slot_of_cell, [self.batch, self.width]))
-        placed = self._lengthened(tf.reshape(self._cell_is_used, [self.batch, self.width]))
-        self.has_lost_tokens = tf.reduce_any((mask > 0) & ~placed)
+        placed = tf.reshape(self._cell_is_used, [self.batch, self.width])
+        self.lengths = tf.reduce_sum(tf.cast(placed, tf.int32), 1)
+        self.has_lost_tokens = tf.reduce_any((mask > 0) & ~self._lengthened(placed))
 
     def _lengthened(self, grid: tf.Tensor) -> tf.Tensor:
         return tf.pad(grid, [[0, 0], [0, self.length - self.width], *[[0, 0]] * (grid.shape.rank - 2)])
