@@ -38,7 +38,7 @@ from keras_bert.training import recipe as recipes
 from keras_bert.training.callbacks import Callbacks, as_list, to_numbers
 from keras_bert.training.objectives import Objective, by_output
 from keras_bert.training.optimizer import create_optimizer, follows_fit, prepare_schedule
-from keras_bert.training.predictor import Arrays, Finish, Logits, Predicted, Predictor
+from keras_bert.training.predictor import Arrays, Finish, Logits, BatchOutputs, Predictor
 from keras_bert.training.runner import StepRunner
 from keras_bert.training.step import Step
 from keras_bert.training.stock_losses import LossSpec
@@ -556,7 +556,7 @@ class BertTask(Pretrained):
         )
         return fitting.predict(self, x, batch_size, steps, watchers)
 
-    def predict_batches(self, x: Any, batch_size: int | None, finish: Finish | None = None) -> Iterator[Predicted]:
+    def predict_batches(self, x: Any, batch_size: int | None, finish: Finish | None = None) -> Iterator[BatchOutputs]:
         """The row numbers and the outputs of each batch, for anything that `predict` takes."""
         self._note_truncation_in(x)
         parts = self.predictor().encoded_parts(self.feeder(batch_size, labelled=False), x)

@@ -27,7 +27,7 @@ T = TypeVar("T")
 Logits: TypeAlias = tf.Tensor | dict[str, tf.Tensor]
 Arrays = Any  # One array, or a dict of them where `call` gives a dict.
 Finish: TypeAlias = Callable[[Logits], Logits]
-Predicted = tuple[np.ndarray, Arrays]  # The numbers of some rows, and their outputs.
+BatchOutputs = tuple[np.ndarray, Arrays]  # The numbers of some rows, and their outputs.
 _Columns = dict[str, np.ndarray]
 _SpecOf = Callable[[tf.Tensor], tf.TypeSpec]
 
@@ -108,7 +108,7 @@ class Predictor:
         finish: Finish | None = None,
         instead: Callable[[Inputs], Logits] | None = None,
         cut: bool = True,
-    ) -> Iterator[Predicted]:
+    ) -> Iterator[BatchOutputs]:
         """Every prediction goes through here. A batch's outputs are read only after the next one has been started.
 
         Args:
@@ -239,7 +239,7 @@ def _by_length(mask: np.ndarray, batch_size: int | None, tokens: int) -> Iterato
         start += len(rows)
 
 
-def joined(predicted: Iterable[Predicted]) -> Arrays:
+def joined(predicted: Iterable[BatchOutputs]) -> Arrays:
     """The outputs in the order of their rows' numbers. Narrower ones are padded with zeros."""
     if not (predicted := list(predicted)):
         raise InputError("There are no examples.")

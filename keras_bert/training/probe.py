@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 
+from keras_bert.cores import one_blas_thread
 from keras_bert.feeding.in_memory import Data
 from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.text.packing import Inputs
@@ -40,7 +41,7 @@ def knows_the_task(features: np.ndarray, labels: np.ndarray) -> bool:
         return False
     folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
     regression = LogisticRegression(C=_C_ALONE, max_iter=200)
-    with warnings.catch_warnings(action="ignore"):  # Of rare classes, and of stopping early.
+    with warnings.catch_warnings(action="ignore"), one_blas_thread():  # Of rare classes, and of stopping early.
         found = cross_val_predict(regression, features / _length(features), numbers, cv=folds, method="predict_proba")
     loss = -np.log(np.maximum(found[np.arange(len(labels)), numbers], 1 / len(labels))).mean()
     return bool(loss < _WORTH_HAVING * stats.entropy(counts))
@@ -50,7 +51,7 @@ def fit(
     features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, num_classes: int, c: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and bias of a logistic regression, as a dense layer holds them."""
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), one_blas_thread():
         fitted = LogisticRegression(C=c, max_iter=200).fit(features / _length(features), labels, weights)
     rows = np.column_stack([fitted.coef_ / _length(features), fitted.intercept_])
     if len(fitted.classes_) == 2:  # There is then one row, for the second class against the first.

@@ -5,6 +5,7 @@ vectors learn which words go together. Both can be written down beforehand.
 """
 
 import itertools
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,12 +14,16 @@ import tensorflow as tf
 from scipy import sparse
 
 from keras_bert.config.bert_config import BertConfig
+from keras_bert.cores import one_blas_thread
 from keras_bert.corpus.masking import unmask
 from keras_bert.errors import InputError
 from keras_bert.families.family import family_of
 from keras_bert.feeding import ids
 from keras_bert.layers.block import TransformerBlock
 from keras_bert.layers.embeddings import Embeddings
+from keras_bert.progress import Progress
+
+logger = logging.getLogger(__name__)
 
 # Larger word vectors would pre-train as well, but fine-tuning would hardly move them. The decoder's gain makes up.
 WORD_SIZE, DECODER_GAIN = 0.016, 5.0
@@ -37,19 +42,19 @@ class WordCounts(NamedTuple):
 
 def count_words(batches: Iterable[dict[str, tf.Tensor]], vocab_size: int) -> WordCounts:
     """Reads batches of records, with their masks undone, until it has enough text or they end."""
-    lefts, rights, total = [], [], 0
+    lefts, rights, progress = [], [], Progress("Counting words", None, "tokens")
     for record in map(ids.completed, batches):
         masks = (record[f"masked_lm_{name}"] for name in ("positions", "ids", "weights"))
         text, real = unmask(record["input_word_ids"], *masks).numpy(), np.asarray(record["input_mask"])[:, 1:] > 0
         lefts.append(text[:, :-1][real])
         rights.append(text[:, 1:][real])
-        total += len(rights[-1])
-        if total >= TOKENS_PER_WORD * vocab_size:
+        progress.advance(len(rights[-1]))
+        if progress.done >= TOKENS_PER_WORD * vocab_size:
             break
-    if not total:
+    if not progress.done:
         raise InputError("There are no records to count words in.")
     left, right = np.concatenate(lefts), np.concatenate(rights)
-    pairs = sparse.csr_array((np.ones(total, np.float32), (left, right)), (vocab_size, vocab_size))
+    pairs = sparse.csr_array((np.ones(len(left), np.float32), (left, right)), (vocab_size, vocab_size))
     return WordCounts(np.bincount(right, minlength=vocab_size) + 0.5, pairs)
 
 
@@ -60,14 +65,16 @@ def word_vectors(counts: WordCounts, table: np.ndarray) -> np.ndarray:
     """
     from sklearn.utils.extmath import randomized_svd
 
+    logger.info("Computing starting vectors for %d words. For BERT-base that takes about half a minute.", len(table))
     pairs = counts.pairs.tocoo()
     by_chance = counts.tokens[pairs.row] * counts.tokens[pairs.col] / counts.tokens.sum()
     pairs.data = np.log1p(pairs.data / by_chance).astype(np.float32)
     vocab_size, width = table.shape
     contexts = sparse.hstack([pairs, pairs.T], format="csr")
-    vectors, sizes, _ = randomized_svd(contexts, min(width + 1, vocab_size), n_iter=3, random_state=0)
+    with one_blas_thread():
+        vectors, sizes, _ = randomized_svd(contexts, min(width + 1, vocab_size), n_iter=3, random_state=0)
+        rotation, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(width, len(sizes) - 1)))
     vectors = vectors[:, 1:] * np.sqrt(sizes[1:])  # The first says little but how common a word is.
-    rotation, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(width, vectors.shape[1])))
     vectors = _unit_rows(vectors @ rotation.T)  # The rotation gives every dimension the same share.
     return WORD_SIZE * np.sqrt(width) * _unit_rows(vectors + 0.3 * _unit_rows(table))
 
