@@ -33,9 +33,11 @@ def test_ordinary_tables_read_alike(file, content):
     assert (examples.texts, examples.labels, examples.label_names) == ((TEXTS,), LABELS, ("neg", "pos"))
 
 
-def test_what_may_be_a_row_of_totals_is_warned_of(file, caplog):
-    assert read_examples(file("text,score\na,1.5\nTotal,1.5\n")).labels == [1.5, 1.5]
-    assert "line 3 is read as an example" in caplog.text
+@pytest.mark.parametrize("last", ["Total,b,1.5", "Grand total:,,1.5"])
+def test_what_may_be_a_row_of_totals_is_refused_by_line(file, last):
+    with pytest.raises(kb.InputError, match="line 3 looks like a row of totals"):
+        read_examples(file(f"text1,text2,score\na,b,1.5\n{last}\n"))
+    assert read_examples(file("text,score\nTotal,2.5\na,1.5\n")).labels == [2.5, 1.5]
 
 
 def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
@@ -49,7 +51,6 @@ def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
         ("sentence1;sentence2;score\na;b;3,6\nc;d;1\n", {}, [3.6, 1.0]),
         ("text,label\na,1.0\nb,10\nc,1\n", {}, ["1", "10", "1"]),
         ("text,label\na,pos\nb,Pos.\nc,ｐｏｓ\n", {}, ["pos"] * 3),
-        ("text1,text2,score\na,b,1.5\nTotal,,1.5\n", {}, [1.5]),
         ("text,stars\na,4\nb,5\n", {"label_column": "Stars", "task_type": "regression"}, [4.0, 5.0]),
         ('{"text": "a", "labels": ["x", "y"]}\n{"text": "b", "labels": []}', {}, [["x", "y"], []]),
         ("text,labels\na,x|y\nb,\n", {"task_type": "multi_label"}, [["x", "y"], []]),

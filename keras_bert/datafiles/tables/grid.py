@@ -138,20 +138,16 @@ class Grid(TableFile):
         return row.cells[: self.width] + [""] * (self.width - len(row.cells))
 
     def read(self) -> Table:
-        """Also leaves out the header where it comes again, as in files joined by `cat`, and a last row of totals."""
+        """Also leaves out the header where it comes again, as in files joined by `cat`."""
         table = super().read()
         rows = (Row(line, cells) for line, *cells in zip(table.lines, *table.columns.values(), strict=True))
         header = self.header.texts if self.header else None
         left_out = {row.line for row in rows if row.texts == header}
-        last = Row(table.lines[-1], [cells[-1] for cells in table.columns.values()])
-        if plain(last.texts[0]) in ("total", "sum"):
-            if all(last.texts):
-                logger.warning(
-                    "%s, line %d is read as an example. If it is a row of totals, remove it.", self.path, last.line
-                )
-            else:
-                logger.warning("%s, line %d: a row of totals is left out.", self.path, last.line)
-                left_out.add(last.line)
+        if plain(str(next(iter(table.columns.values()))[-1])) in ("total", "totals", "grandtotal", "sum"):
+            raise InputError(
+                f"{self.path}, line {table.lines[-1]} looks like a row of totals. Remove it or, if it is an example, "
+                "move it up."
+            )
         if len(left_out) == len(table.lines):
             raise InputError(f"{self.path} has no rows under its header.")
         return table.without(left_out)
