@@ -40,9 +40,10 @@ def test_what_may_be_a_row_of_totals_is_refused_by_line(file, last):
     assert read_examples(file("text,score\nTotal,2.5\na,1.5\n")).labels == [2.5, 1.5]
 
 
-def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
+def test_a_stray_quote_in_a_tsv_swallows_nothing(file):
     assert read_examples(file('label\ttext\na\t"open\nb\tshut"\n')).texts == (['"open', 'shut"'],)
-    assert "a quote seems to join some" in caplog.text
+    with pytest.raises(kb.InputError, match="line 2: bad quoting"):
+        read_examples(file('label\ttext\tnote\na\t"open\nb\tshut\tx\n'))
 
 
 @pytest.mark.parametrize(

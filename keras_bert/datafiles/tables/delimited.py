@@ -8,7 +8,6 @@ import codecs
 import csv
 import io
 import itertools
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO
@@ -18,8 +17,6 @@ from keras_bert.datafiles.tables.table import PART_ROWS, Cell, Extended, in_part
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.errors import InputError
 from keras_bert.storage import files
-
-logger = logging.getLogger(__name__)
 
 MAX_CELL_CHARS = 1 << 24
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
@@ -63,25 +60,12 @@ class Delimited(Grid):
 
     def _find_quoting(self) -> bool:
         """Many a TSV, or a lone column, has none: a quote is then text, unless it is around a whole cell."""
-        if self.delimiter != "\t" and self.width > 1:
-            return True
+        if self.width > 1:
+            return self.delimiter != "\t" or any(row.filled and len(row.cells) != self.width for row in self._split())
         try:
-            with_quoting = self._count_if_even(self._parsed(self.delimiter, self.first_line))
+            return all(len(row.cells) == 1 for row in self._parsed(self.delimiter, self.first_line) if row.filled)
         except InputError:
             return False
-        without = self._count_if_even(self._split()) if with_quoting and self.width > 1 else 0
-        if without > with_quoting:
-            logger.warning("%s: each line is read as a row, though a quote seems to join some. Check them.", self.path)
-        return bool(with_quoting and not without)
-
-    def _count_if_even(self, rows: Iterable[Row]) -> int:
-        """The number of rows if all have the table's width, and otherwise 0."""
-        count = 0
-        for row in rows:
-            if len(row.cells) != self.width and row.filled:
-                return 0
-            count += len(row.cells) == self.width
-        return count
 
     def _parsed(self, delimiter: str, first_line: int = 1, strict: bool = True) -> Iterator[Row]:
         lines = itertools.islice(self._lines, first_line - 1, None)
