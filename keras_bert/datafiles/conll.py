@@ -158,7 +158,10 @@ def _sentences(path: str, lines: list[Line], width: int, numbered: bool) -> tupl
         if line.indented and len(cells) == width - 1 and (cells[-1] in last_cells or _ENTITY_TAG.fullmatch(cells[-1])):
             cells = ["", *cells]  # The word is a space, or nothing at all.
         if len(cells) != width:
-            raise InputError(f"{path}, line {line.number}: {len(cells)} column(s), where the other lines have {width}.")
+            raise InputError(
+                f"{path}, line {line.number}: {len(cells)} column(s), where the other lines have {width}. "
+                "Text with no tags can only be predicted, with --input_format=text."
+            )
         if numbered and not cells[0].isdecimal():
             raise InputError(f"{path}, line {line.number}: it begins with {cells[0]!r}, where the others are numbered.")
         if not in_sentence:

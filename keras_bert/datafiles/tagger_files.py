@@ -1,6 +1,5 @@
 """Which kind of file a tagger is given: CoNLL, a table of texts and spans, or raw text."""
 
-import collections
 import itertools
 import logging
 import re
@@ -25,7 +24,6 @@ logger = logging.getLogger(__name__)
 
 FORMATS = ("auto", "conll", "table", "text")
 _HEAD_LINES = 500
-_JSON_KEY = re.compile(r'\s*\[?\s*\{\s*"[^"]*"\s*:')
 _TAG = re.compile(r"[O_]|[BIMESLU]([-_].+)?|.+[-_][BI]|-1?")
 
 
@@ -37,13 +35,7 @@ def read_tagged(
     source = _open(path, columns, "auto" if input_format == "text" else input_format)
     if isinstance(source, TableFile):
         return read_spans(source, columns)
-    lines = conll.split_lines(source)
-    if input_format != "conll" and _is_prose(lines):
-        raise InputError(
-            f"{path} looks like text with no tags, so it can be predicted but not trained on or scored. "
-            "If it has a word on each line, pass --input_format=conll."
-        )
-    return conll.parse_conll(source.path, lines, tag_column)
+    return conll.parse_conll(source.path, conll.split_lines(source), tag_column)
 
 
 def open_untagged(
@@ -56,8 +48,7 @@ def open_untagged(
     columns = columns or Columns()
     source = _open(path, columns, input_format)
     if isinstance(source, TextLines):
-        head = conll.split_lines(itertools.islice(source, _HEAD_LINES))
-        if input_format == "conll" or (input_format == "auto" and _has_a_word_on_each_line(head)):
+        if input_format == "conll" or (input_format == "auto" and _has_a_word_on_each_line(source)):
             logger.info("%s is read as a word on each line. If it has texts, pass --input_format=text.", path)
             return Unlabelled(conll.ConllFile(source, whole_documents), lambda table: table.rows)
         logger.info("%s is read as a text on each line. If it has words, pass --input_format=conll.", path)
@@ -79,8 +70,7 @@ def _open(path: files.StrPath, columns: Columns, input_format: str) -> TableFile
     lines = TextLines(path)
     if input_format in ("conll", "text"):
         return lines
-    may_be_json = input_format == "table" or _JSON_KEY.match(lines.first)  # "[" and "{" are words too.
-    if files.suffix(path) in formats.JSON_SUFFIXES or (may_be_json and formats.is_json(lines)):
+    if files.suffix(path) in formats.JSON_SUFFIXES or formats.is_json(lines):
         return JsonRows(lines)
     if input_format == "table" or _is_delimited(lines, header):
         return Delimited(lines, header, keep_spaces=True)  # Offsets count them.
@@ -90,7 +80,7 @@ def _open(path: files.StrPath, columns: Columns, input_format: str) -> TableFile
 def _is_delimited(lines: TextLines, header: Header) -> bool:
     """CoNLL files are often named .tsv, and sometimes .csv."""
     suffix, first = files.suffix(lines.path), lines.first
-    if suffix == ".csv" and "\t" not in first and not _is_tagged(conll.split_lines([first])):
+    if suffix == ".csv" and "\t" not in first and not _is_tagged([first.split()]):
         return True
     word, *others = re.split("[,\t;|]", first.strip())
     names = header.names_in(first)
@@ -99,37 +89,25 @@ def _is_delimited(lines: TextLines, header: Header) -> bool:
     return suffix in formats.DELIMITED_SUFFIXES and bool(names) and not is_tagged_word
 
 
-def _words_of(lines: list[conll.Line]) -> list[list[str]]:
-    return [line.cells for line in lines if line.is_plain]
-
-
-def _is_tagged(lines: list[conll.Line]) -> bool:
-    rows = _words_of(lines)
+def _is_tagged(rows: list[list[str]]) -> bool:
     return sum(len(cells) > 1 and bool(_TAG.fullmatch(cells[-1])) for cells in rows) > len(rows) / 2
 
 
-def _is_prose(lines: list[conll.Line]) -> bool:
-    """Whether the lines differ in their number of cells, as sentences do, and do not end in tags."""
-    widths = collections.Counter(map(len, _words_of(lines)))
-    return max(widths.values(), default=0) < widths.total() / 2 and not _is_tagged(lines)
-
-
-def _has_a_word_on_each_line(lines: list[conll.Line]) -> bool:
-    rows = _words_of(lines)
-    if not rows:
-        return not any(line.cells for line in lines)
-    if sum(max(len(cell.split()) for cell in cells[:2]) > 2 for cells in rows) > len(rows) / 2:
-        return False  # Sentences, between tabs.
-    widths = collections.Counter(map(len, rows))
-    [(width, count)] = widths.most_common(1)
-    if _is_tagged(lines) or (conll.is_numbered(lines) and count == len(rows)):
-        return True
-    if width == 1:
-        is_sentence = (len(cells) > 1 or len(UNSPACED.findall(cells[0])) > 5 for cells in rows)
-        return sum(is_sentence) <= len(rows) / 20
-    last = [cells[-1] for cells in rows if any(map(str.isalpha, cells[-1]))]
-    if count < len(rows) or len(rows) < 2 or not last:
+def _has_a_word_on_each_line(source: TextLines) -> bool:
+    lines = conll.split_lines(itertools.islice(source, _HEAD_LINES))
+    rows = [line.cells for line in lines if line.is_plain]
+    if not rows or any(len(cell.split()) > 3 for cells in rows for cell in cells[:2]):  # Sentences, between tabs.
         return False
-    if not all(line.cells for line in lines[:-1]):  # Sentences, with blank lines between them.
-        return all(map(str.isupper, last)) or len(set(last)) <= len(last) / 2
-    return width == 2 and all(map(str.isupper, last))
+    if _is_tagged(rows):
+        return True
+    if len(set(map(len, rows))) > 1:
+        return False
+    if len(rows[0]) == 1:  # In a script without spaces, a sentence is one cell too.
+        return sum(len(UNSPACED.findall(word)) > 5 for [word] in rows) <= len(rows) / 20
+    if conll.is_numbered(lines):
+        return True
+    if len(rows) == 1 or (len(rows[0]) > 2 and all(line.cells for line in lines[:-1])):
+        return False
+    if not "".join(cells[-1] for cells in rows).isupper():  # As parts of speech are.
+        raise InputError(f"{source.path} may have a word or a text on each line. Pass --input_format=conll or text.")
+    return True

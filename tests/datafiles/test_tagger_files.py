@@ -187,7 +187,7 @@ def test_a_span_inside_a_word_takes_the_word_and_is_reported(caplog):
     "lines",
     [
         ["Ada lives in London ."],
-        ["Ada lives here.", "", "Bob lives there."],
+        ["Ada lives here.", "", "Bob lives over there."],
         ["I love NY"],
         ["Nike running shoes", "Adidas tennis shoes"],
         ["Ada lives in London UK", "Bob lives in Paris FR"],
@@ -206,6 +206,12 @@ def test_words_are_predicted_as_they_are_split(file, content):
     assert next(open_untagged(file(content)).parts()).sentences == [["Ada", "left"]]
 
 
+@pytest.mark.parametrize("content", ["Ada noun\nleft verb\n", "Ada lives here.\n\nBob lives there.\n"])
+def test_lines_that_may_be_words_or_texts_are_refused(file, content):
+    with pytest.raises(kb.InputError, match="--input_format=conll or text"):
+        open_untagged(file(content))
+
+
 def test_the_format_can_be_named(file):
     assert list(open_untagged(file("Ada\nBob\n"), input_format="text").parts()) == [["Ada", "Bob"]]
     assert next(open_untagged(file("Ada noun\nleft verb\n"), input_format="conll").parts()).sentences == [
@@ -214,7 +220,7 @@ def test_the_format_can_be_named(file):
 
 
 def test_raw_text_cannot_be_trained_on(file):
-    with pytest.raises(kb.InputError, match="text with no tags"):
+    with pytest.raises(kb.InputError, match="Text with no tags"):
         read_tagged(file("Ada left.\nBob lives here.\nIt was a fine day.\n"))
 
 
