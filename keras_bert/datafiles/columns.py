@@ -2,16 +2,12 @@
 
 import dataclasses
 import itertools
-import logging
 
 from keras_bert.datafiles.fields import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES
-from keras_bert.datafiles.label_cells import label_name
 from keras_bert.datafiles.tables.grid import Header
 from keras_bert.datafiles.tables.table import Cell, Table, is_blank, is_list, plain
 from keras_bert.errors import InputError
 from keras_bert.storage import files
-
-logger = logging.getLogger(__name__)
 
 _ALL_TEXT_NAMES = (*TEXT_NAMES, *itertools.chain(*PAIR_NAMES))
 
@@ -50,14 +46,11 @@ class Columns:
             return [text, *second]
         known = [name for name in map(table.find, TEXT_NAMES) if name and name not in second]
         candidates = known or [name for name in table.columns if name not in second and _is_wordy(table.columns[name])]
-        if len(candidates) != 1 or (not known and len(candidates[0].split()) > 2):  # A sentence is no name: no header.
+        # A first line that is a sentence, or stands above the only column, may be a text and no header.
+        if len(candidates) != 1 or (not known and (len(candidates[0].split()) > 2 or len(table.columns) == 1)):
             raise InputError(
                 f"{table.path}: cannot tell which column is the text. Name it with --text_column or, if the file has "
                 f"no header, give its number from 0. Its columns are: {table.listing()}."
-            )
-        if not known and len(table.columns) == 1:
-            logger.warning(
-                "%s: %r is taken as the header. If it is a text, pass --text_column=0.", table.path, *candidates
             )
         return [named_column(table, candidates[0], "text_column"), *second]
 
@@ -65,15 +58,10 @@ class Columns:
         if self.label_column:
             names = [self.label_column] if table.find(self.label_column) else files.split_list(self.label_column)
             return [named_column(table, name, "label_column") for name in names]
-        known = (name for name in map(table.find, LABEL_NAMES) if name and name not in text_names)
-        if first := next(known, None):
-            if plain(first) not in ("label", "labels") and (rivals := ", ".join(known)):
-                raise InputError(
-                    f"{table.path}: the label may be any of {first}, {rivals}. Name one with --label_column."
-                )
-            return [first]
-        others = [name for name in table.columns if name not in text_names and _repeats(table.columns[name])]
-        return others if len(others) == 1 else []
+        known = [name for name in map(table.find, LABEL_NAMES) if name and name not in text_names]
+        if len(known) > 1 and plain(known[0]) not in ("label", "labels"):
+            raise InputError(f"{table.path}: the label may be any of {', '.join(known)}. Name one with --label_column.")
+        return known[:1]
 
 
 def texts_in(table: Table, name: str) -> list[str]:
@@ -105,8 +93,3 @@ def named_column(table: Table, name: str, flag: str) -> str:
 
 def _is_wordy(cells: list[Cell]) -> bool:
     return sum(isinstance(cell, str) and len(cell.split()) > 2 for cell in cells) > len(cells) / 2
-
-
-def _repeats(cells: list[Cell]) -> bool:
-    names = set(map(label_name, cells))
-    return any(names) and len(names) <= len(cells) / 2

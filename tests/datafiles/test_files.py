@@ -201,3 +201,15 @@ def test_swag(file):
 def test_an_answer_may_be_spaced_otherwise_than_its_context():
     question = squad.Question("1", "Who?", "It was Ada\xa0Lovelace.", (("Ada Lovelace", 7),))
     assert squad.training_spans([question], "train.json") == [(question, (7, 19))]
+
+
+def test_a_column_is_not_the_label_just_because_its_values_repeat(file):
+    with pytest.raises(kb.InputError, match="--label_column"):
+        read_examples(file("text,annotator\n" + "a,sam\nb,kim\n" * 3)).require_labels()
+
+
+def test_the_first_line_of_a_lone_column_is_not_taken_for_a_header(file):
+    path = file("Loved it\nnot my cup of tea\nwhat a fine film\n", "new.csv")
+    with pytest.raises(kb.InputError, match="--text_column"):
+        read_examples(path, labelled=False)
+    assert len(read_examples(path, Columns("0"), labelled=False).texts[0]) == 3
