@@ -18,7 +18,7 @@ class Unlabelled(Generic[X]):
     """
 
     def __init__(self, file: TableFile, inputs_of: Callable[[Table], X]) -> None:
-        self.file, self.name, self._inputs_of = file, file.path, inputs_of
+        self.file, self.name, self.inputs_of = file, file.path, inputs_of
         self.count = 0
         self.names: dict[str, None] = {}  # Of its own columns, in order.
         for table in file.parts():
@@ -27,7 +27,7 @@ class Unlabelled(Generic[X]):
             self.names |= dict.fromkeys(table.columns)
 
     def parts(self) -> Iterator[X]:
-        return map(self._inputs_of, self.file.parts())
+        return map(self.inputs_of, self.file.parts())
 
     def write(self, stem: str, predict: Callable[[X], Added], examples: dict[str, Cell]) -> str:
         """Writes each row with the columns that `predict` gives, in the input's format, and returns the file's path.
@@ -41,7 +41,7 @@ class Unlabelled(Generic[X]):
         typed = {names[name]: cell for name, cell in examples.items()}
 
         def extend(table: Table) -> Extended:
-            added = predict(self._inputs_of(table))
+            added = predict(self.inputs_of(table))
             return Extended(table, {names[name]: added[name] for name in names}, typed)
 
         path = stem + self.file.suffix

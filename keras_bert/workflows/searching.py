@@ -1,7 +1,7 @@
 """Searching with an embedder: a table's vectors, each query's best rows of another table, and hard negatives."""
 
 import dataclasses
-import json
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,7 +10,7 @@ import numpy as np
 from keras_bert.datafiles.examples import TextColumns
 from keras_bert.datafiles.search_files import Collection
 from keras_bert.datafiles.tables.delimited import write_rows
-from keras_bert.datafiles.tables.table import Cell, in_parts, is_blank
+from keras_bert.datafiles.tables.table import Cell, in_parts
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
 from keras_bert.models.classifier import BertClassifier
@@ -71,30 +71,24 @@ class Search:
     rerank_top_k: int = 10
 
     def write_matches(self, model: BertEmbedder, queries: TextTable, path: str) -> None:
-        """A row for each query and rank, with both tables' own columns. Only the rows that are found are held."""
+        """A row for each query and rank, with both tables' own columns."""
         assert self.corpus
-        corpus, (query_prompt, passage_prompt) = self.corpus, model.search_prompts()
+        corpus, (query_prompt, _) = self.corpus, model.search_prompts()
         asked = np.concatenate(list(embedded(model, _texts(queries), queries.count, query_prompt, queries.name)))
-        filled = sum(map(bool, _texts(corpus)))  # An empty row answers nothing.
-        parts = embedded(model, filter(None, _texts(corpus)), filled, passage_prompt, corpus.name)
         count = max(self.top_k, self.rerank_top_k) if self.reranker else self.top_k
-        places, scores = retrieval.search(asked, parts, model.similarity, count)
-
-        wanted = set(places.ravel().tolist())
-        rows = enumerate(row for row in zip(_texts(corpus), _rows(corpus), strict=True) if row[0])
-        found = {place: row for place, row in rows if place in wanted}
+        found, scores = _best_rows(model, asked, corpus, count)
         ranks = ["rank", "score", *["reranker_score"] * bool(self.reranker)]
         header = [*(f"query_{name}" for name in queries.names), *ranks, *(f"match_{name}" for name in corpus.names)]
 
         def lines() -> Iterator[list[Cell]]:
             yield header
             progress = Progress("Matching", queries.count, "queries")
-            for query, own, ranking, similarities in zip(_texts(queries), _rows(queries), places, scores, strict=True):
+            for (query, own), best, similarities in zip(_rows(queries), found, scores, strict=True):
                 with progress.alone():
-                    order = self._order(query, [found[place][0] for place in ranking])
+                    order = self._order(query, [text for text, _ in best])
                 for rank, (index, *reranked) in enumerate(order[: self.top_k] if query else [], 1):
                     figures = map(reports.rounded, (similarities[index], *reranked))
-                    yield [*own, rank, *figures, *found[ranking[index]][1]]
+                    yield [*own, rank, *figures, *best[index][1]]
                 progress.advance()
 
         with files.atomic_stream(path) as stream:
@@ -105,15 +99,25 @@ class Search:
         return self.reranker.rank(query, passages) if self.reranker else [(index,) for index in range(len(passages))]
 
 
-def _rows(table: TextTable) -> Iterator[list[Cell]]:
-    def written(cell: Cell) -> Cell:
-        if isinstance(cell, list | dict):
-            return json.dumps(cell, ensure_ascii=False, default=str)
-        return "" if is_blank(cell) else cell
+def _best_rows(model: BertEmbedder, asked: np.ndarray, corpus: TextTable, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's best rows and their scores. The corpus is read once, and only the best rows so far are held."""
+    rows, again = itertools.tee(row for row in _rows(corpus) if row[0])  # An empty row answers nothing.
+    parts = embedded(model, (text for text, _ in again), corpus.count, model.search_prompts()[1], corpus.name)
+    best, scores = np.empty((len(asked), 0), object), np.empty((len(asked), 0), np.float32)
+    for vectors in parts:
+        places, new_scores = retrieval.search(asked, [vectors], model.similarity, count)
+        part = np.fromiter(rows, object, len(vectors))
+        best, scores = np.hstack([best, part[places]]), np.hstack([scores, new_scores])
+        order = np.argsort(-scores, kind="stable")[:, :count]
+        best, scores = np.take_along_axis(best, order, 1), np.take_along_axis(scores, order, 1)
+    return best, scores
 
+
+def _rows(table: TextTable) -> Iterator[tuple[str, list[Cell]]]:
+    """Each row's text, and its own cells."""
     for part in table.file.parts():
-        columns = (part.columns.get(name, [None] * len(part.lines)) for name in table.names)
-        yield from (list(map(written, row)) for row in zip(*columns, strict=True))
+        texts = (" ".join(row).strip() for row in zip(*table.inputs_of(part), strict=True))
+        yield from zip(texts, part.flat_rows(table.names), strict=True)
 
 
 def with_mined_negatives(model: BertEmbedder, data: Collection) -> Collection:

@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 import keras_bert as kb
 from keras_bert.datafiles.search_files import Collection
 from keras_bert.scoring import retrieval
+from keras_bert.workflows import searching
 from keras_bert.workflows.searching import with_mined_negatives
 from tests import support
 
@@ -56,7 +57,8 @@ def test_a_tables_vectors_are_written_in_its_order(model, folder, tmp_path):
 
 
 @pytest.mark.parametrize("reranked", [False, True])
-def test_each_query_gets_its_best_rows_with_their_columns(reranked, model, folder, tmp_path):
+def test_each_query_gets_its_best_rows_with_their_columns(reranked, model, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(searching, "_TEXTS_AT_ONCE", 2)
     flags = {"predict_file": folder / "queries.csv", "corpus_file": folder / "corpus.jsonl", "top_k": 2}
     flags |= {"reranker": folder / "reranker", "rerank_top_k": 4} if reranked else {}
     support.command("run_embedder", init_checkpoint=folder / "embedder", output_dir=tmp_path, do_predict=True, **flags)

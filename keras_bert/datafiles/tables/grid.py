@@ -4,7 +4,6 @@ import abc
 import collections
 import dataclasses
 import itertools
-import json
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from keras_bert.datafiles.tables.table import (
     Table,
     TableFile,
     column_names,
+    flat,
     in_parts,
     is_blank,
     plain,
@@ -154,9 +154,9 @@ class Grid(TableFile):
 
 
 def extended_rows(header: list[Cell] | None, parts: Iterable[Extended]) -> Iterator[list[Cell]]:
-    """The rows to write. A cell cannot hold a list, so that becomes JSON."""
+    """The rows to write."""
     for number, (table, added, _) in enumerate(parts):
         if number == 0 and header:
             yield [*header, *added]
         for own, *cells in zip(table.rows, *added.values(), strict=True):
-            yield own + [json.dumps(cell, ensure_ascii=False) if isinstance(cell, list) else cell for cell in cells]
+            yield own + list(map(flat, cells))

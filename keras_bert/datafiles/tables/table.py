@@ -34,6 +34,13 @@ def is_blank(cell: Cell) -> bool:
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
+def flat(cell: Cell) -> Cell:
+    """A spreadsheet's cell cannot hold a list or an object, so those become JSON."""
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if is_blank(cell) else cell
+
+
 def room_for_cells(filled: int) -> int:
     """The most cells that a table with so many filled ones may be padded to."""
     return _ALWAYS_FITS + _MOST_PADDING * filled
@@ -97,6 +104,11 @@ class Table:
         kept = [line not in lines for line in self.lines]
         columns = {name: list(itertools.compress(cells, kept)) for name, cells in self.columns.items()}
         return Table(self.path, columns, list(itertools.compress(self.lines, kept)), None, self.repeated)
+
+    def flat_rows(self, names: Iterable[str]) -> Iterator[list[Cell]]:
+        """These columns of each row, to write into a CSV file."""
+        columns = [self.columns.get(name, [None] * len(self.lines)) for name in names]
+        return (list(map(flat, row)) for row in zip(*columns, strict=True))
 
     def listing(self) -> str:
         return ", ".join(f"{name:.40}" for name in list(self.columns)[:20])
