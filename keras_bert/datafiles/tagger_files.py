@@ -96,14 +96,14 @@ def _is_tagged(rows: list[list[str]]) -> bool:
 def _has_a_word_on_each_line(source: TextLines) -> bool:
     lines = conll.split_lines(itertools.islice(source, _HEAD_LINES))
     rows = [line.cells for line in lines if line.is_plain]
-    if not rows or any(len(cell.split()) > 3 for cells in rows for cell in cells[:2]):  # Sentences, between tabs.
-        return False
-    if _is_tagged(rows):
+    if sum(max(len(cell.split()) for cell in cells[:2]) > 2 for cells in rows) >= len(rows) / 2:
+        return False  # Sentences, between tabs.
+    # In a script without spaces, a sentence is one cell too.
+    lone_words = sum(len(cells) == 1 and len(UNSPACED.findall(cells[0])) <= 5 for cells in rows)
+    if _is_tagged(rows) or lone_words >= 0.95 * len(rows):
         return True
-    if len(set(map(len, rows))) > 1:
+    if len(rows[0]) == 1 or len(set(map(len, rows))) > 1:
         return False
-    if len(rows[0]) == 1:  # In a script without spaces, a sentence is one cell too.
-        return sum(len(UNSPACED.findall(word)) > 5 for [word] in rows) <= len(rows) / 20
     if conll.is_numbered(lines):
         return True
     if len(rows) == 1 or (len(rows[0]) > 2 and all(line.cells for line in lines[:-1])):

@@ -43,6 +43,8 @@ def embedded(
             truncation.count(model, (prompt + to_strings(part),))
         progress.advance(len(part))
         yield vectors
+    if not progress.finished:  # Some rows were passed over.
+        progress.advance(count - progress.done)
     if name:
         truncation.report(name, model.max_seq_length)
 
