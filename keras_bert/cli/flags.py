@@ -26,6 +26,14 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 IGNORED = "Accepted for the original's sake, and ignored."
+_DATA_FILES = ("train_file", "eval_file", "predict_file", "input_file", "corpus_file", "unlabelled_file")
+
+
+class _PathsFlag(flags.Flag):  # type: ignore[type-arg]
+    """If it is given twice, both count."""
+
+    def parse(self, argument: str) -> None:
+        super().parse(f"{self.value},{argument}" if self.present and self.value else argument)
 
 
 class Flags:
@@ -38,7 +46,9 @@ class Flags:
         return getattr(self.values, name)
 
     def text(self, name: str, help: str, default: str | None = None, required: bool = False) -> None:
-        flags.DEFINE_string(name, default, help + (" Required." if required else ""), self.values)
+        kind = _PathsFlag if name in _DATA_FILES else flags.Flag
+        help += " Required." if required else ""
+        flags.DEFINE_flag(kind(flags.ArgumentParser(), flags.ArgumentSerializer(), name, default, help), self.values)
         if required:
             flags.register_validator(name, bool, "this flag is required.", self.values)
 
@@ -138,7 +148,7 @@ def masking(f: Flags) -> None:
 
 
 def text_columns(f: Flags) -> None:
-    f.text("text_column", "The column of the text, by its name or its number from 0. Guessed where obvious.")
+    f.text("text_column", "The column of the text, by its name or its number from 0, or several to be joined.")
     f.text("text_b_column", "The column of a pair's second text.")
     header(f)
 
@@ -213,7 +223,7 @@ def fine_tuning(f: Flags, *names: str) -> None:
     training(f)
     stages(f, *names)
     for name in names:
-        f.text(f"{name}_file", f"The examples for --do_{name}.")
+        f.text(f"{name}_file", f"The examples for --do_{name}: files or patterns, separated by commas.")
     epochs(f)
     f.switch("keep_best", "Score the model after each epoch, or each --eval_steps, and end with the best one.")
     f.whole("early_stopping_patience", "As --keep_best, and stop after this many scores with no better.")

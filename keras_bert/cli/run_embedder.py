@@ -39,7 +39,7 @@ def define(f: flags.Flags) -> None:
     f.switch("mine_negatives", "Also train against the passages that the model wrongly ranks high for each query.")
     f.text("prompt_name", "The prompt for the vectors that --do_predict writes. By default that of passages.")
     f.text("corpus_file", "A table to search. --do_predict then writes each query's best rows, and no vectors.")
-    f.text("corpus_column", "Its column of text, or two to be joined. By default the text, after any title.")
+    f.text("corpus_column", "Its column of text, or several to be joined. By default the text, after any title.")
     f.whole("top_k", "How many rows each query gets.", 10)
     f.text("reranker", "A cross-encoder, which puts the best passages in a new order.")
     f.whole("rerank_top_k", "How many passages it reorders for each query.", 10)

@@ -1,5 +1,6 @@
 """Which of a table's columns are the text, and which the label."""
 
+import collections
 import dataclasses
 import itertools
 
@@ -27,11 +28,12 @@ class Columns:
     sheet: str | None = None
 
     def expected_header(self) -> Header:
-        texts = dict.fromkeys(filter(None, (self.text_column, self.text_b_column)), _ALL_TEXT_NAMES)
+        texts = dict.fromkeys(files.split_list(f"{self.text_column or ''},{self.text_b_column or ''}"), _ALL_TEXT_NAMES)
         labels = dict.fromkeys(files.split_list(self.label_column or ""), LABEL_NAMES)
         given = texts | labels
-        names = [name for name in [*given, self.label_column] if name and not name.isdecimal()]
-        by_number = {} if names else {int(name): usual for name, usual in given.items()}
+        by_number = {int(name): usual for name, usual in given.items()} if all(map(str.isdecimal, given)) else {}
+        whole = filter(None, (self.text_column, self.text_b_column, self.label_column))  # A name may hold a comma.
+        names = [name for name in (*given, *whole) if not name.replace(",", "").isdecimal()]
         return Header([*names, *_ALL_TEXT_NAMES, *LABEL_NAMES], by_number, self.header, self.sheet)
 
     def find_texts(self, table: Table) -> list[str]:
@@ -64,21 +66,39 @@ class Columns:
         return known[:1]
 
 
+def joined_columns(table: Table, text_column: str | None, text_b_column: str | None) -> dict[str, list[str]]:
+    """The columns behind each of the two that names several, as `subject,body` does."""
+    return {
+        names: [named_column(table, name, flag) for name in files.split_list(names)]
+        for flag, names in {"text_column": text_column, "text_b_column": text_b_column}.items()
+        if names and "," in names and not table.find(names)
+    }
+
+
+def with_joined(table: Table, joined: dict[str, list[str]]) -> Table:
+    """Adds a column for each entry, which holds the texts of its columns with a space between them."""
+    added = {}
+    for name, sources in joined.items():
+        rows = zip(*(texts_in(table, source) for source in sources), strict=True)
+        added[name] = [" ".join(filter(None, map(str.strip, row))) for row in rows]
+    return dataclasses.replace(table, columns=collections.ChainMap(added, table.columns))  # type: ignore[arg-type]
+
+
 def texts_in(table: Table, name: str) -> list[str]:
     """A column as text, exactly as it is. An empty cell is an empty text."""
     cells = table.cells(name)
     if len(cells) > 1 and all(isinstance(cell, str) and is_list(cell) for cell in cells):
         raise InputError(f"{table.path}: each cell of {name} is a list. Give each text a row of its own.")
-    return [as_text(cell, table.path, line) for line, cell in zip(table.lines, cells, strict=True)]
+    return [as_text(cell, table, row) for row, cell in enumerate(cells)]
 
 
-def as_text(cell: Cell, path: str, line: int) -> str:
+def as_text(cell: Cell, table: Table, row: int) -> str:
     if isinstance(cell, str):
         return cell if cell.isascii() else cell.encode(errors="replace").decode()  # JSON can spell half a character.
     if isinstance(cell, list | dict):
-        raise InputError(f"{path}, line {line}: the text is a {type(cell).__name__}. Give each text a row of its own.")
+        raise InputError(f"{table.where(row)}: the text is a {type(cell).__name__}. Give each text a row of its own.")
     if isinstance(cell, bytes):
-        with files.reading(f"{path}, line {line},", "UTF-8"):
+        with files.reading(f"{table.where(row)},", "UTF-8"):
             return cell.decode()
     return "" if is_blank(cell) else str(cell)
 

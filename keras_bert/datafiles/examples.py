@@ -8,13 +8,14 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from keras_bert.datafiles.columns import Columns, texts_in
+from keras_bert.datafiles.columns import Columns, joined_columns, texts_in, with_joined
 from keras_bert.datafiles.label_cells import CLASSES, read_labels
 from keras_bert.datafiles.tables.delimited import Delimited
 from keras_bert.datafiles.tables.formats import open_file, open_table
 from keras_bert.datafiles.tables.grid import Header
 from keras_bert.datafiles.tables.json_rows import RawText
-from keras_bert.datafiles.tables.table import Table, is_blank, plain
+from keras_bert.datafiles.tables.several import named_files, open_each
+from keras_bert.datafiles.tables.table import Table, TableFile, is_blank, plain
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
@@ -49,13 +50,22 @@ def read_examples(path: files.StrPath, columns: Columns | None = None, labelled:
     Unless `labelled`, any labels are passed over, and empty rows are kept, so that each row gets a prediction.
     """
     columns = columns or Columns()
+    return examples_in(read_table(path, columns, labelled), columns, labelled)
+
+
+def read_table(path: files.StrPath, columns: Columns, labelled: bool = True) -> Table:
+    """A row for each example, with its line and its own columns."""
     file = open_table(path, columns.expected_header())
-    table = _accepted(file.read()) if labelled else file.first_part(None)
+    return _accepted(file.read()) if labelled else file.first_part(None)
+
+
+def examples_in(table: Table, columns: Columns, labelled: bool = True) -> Examples:
+    table = with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
     text_names = columns.find_texts(table)
     label_names = columns.find_labels(table, text_names) if labelled else []
     texts = _texts(table, text_names)
     found = f"text in {' and '.join(text_names)}" + (f", labels in {', '.join(label_names)}" if label_names else "")
-    logger.info("%s: %d rows, %s.", path, len(table.lines), found)
+    logger.info("%s: %d rows, %s.", table.path, len(table.lines), found)
     _report_empty([table], text_names)
     labels = read_labels(table, label_names, columns.task_type)
     if labels is None:
@@ -74,15 +84,23 @@ def open_texts(
     or a column's name is enough.
     """
     columns = columns or Columns()
-    file = open_file(path, header := columns.expected_header())
-    if isinstance(file, TextLines):
+    header = columns.expected_header()
+
+    def open_one(each: str) -> TableFile:
+        file = open_file(each, header)
+        if not isinstance(file, TextLines):
+            return file
         has_header = header.heads_tabs(file.first) or (may_have_header and _may_have_header(file, header))
-        file = Delimited(file, header) if has_header or columns.text_column or columns.header else RawText(file)
-    names = columns.find_texts(file.first_part())
-    texts = Unlabelled(file, lambda table: _texts(table, names))
-    place = "on each line" if isinstance(file, RawText) else f"in {' and '.join(names)}"
+        return Delimited(file, header) if has_header or columns.text_column or columns.header else RawText(file)
+
+    file = open_each(path, open_one)
+    head = file.first_part()
+    joined = joined_columns(head, columns.text_column, columns.text_b_column)
+    names = columns.find_texts(with_joined(head, joined))
+    texts = Unlabelled(file, lambda table: _texts(with_joined(table, joined), names))
+    place = "on each line" if file.is_raw_text else f"in {' and '.join(names)}"
     logger.info("%s: %d rows, text %s.", path, texts.count, place)
-    _report_empty(file.parts(), names)
+    _report_empty((with_joined(table, joined) for table in file.parts()), names)
     return texts
 
 
@@ -96,8 +114,7 @@ def _accepted(table: Table) -> Table:
     """Prodigy also exports the rows whose label an annotator rejected."""
     if "_input_hash" not in table.columns:
         return table
-    answers = zip(table.lines, table.cells("answer"), strict=True)
-    if others := {line for line, answer in answers if answer in ("reject", "ignore")}:
+    if others := {row for row, answer in enumerate(table.cells("answer")) if answer in ("reject", "ignore")}:
         logger.warning("%s: %d rows are rejected or ignored, and are left out.", table.path, len(others))
     if len(others) == len(table.lines):
         raise InputError(f"{table.path} has no accepted rows.")
@@ -110,20 +127,18 @@ def _texts(table: Table, names: list[str]) -> TextColumns:
 
 def _report_empty(parts: Iterable[Table], names: list[str]) -> None:
     counts: collections.Counter[str] = collections.Counter()
-    first_lines: dict[str, int] = {}
+    firsts: dict[str, str] = {}
     path, total = "", 0
     for table in parts:
         path, total = table.path, total + len(table.lines)
         for name in names:
-            if empty := [line for line, cell in zip(table.lines, table.cells(name), strict=True) if is_blank(cell)]:
+            if empty := [row for row, cell in enumerate(table.cells(name)) if is_blank(cell)]:
                 counts[name] += len(empty)
-                first_lines.setdefault(name, empty[0])
+                firsts.setdefault(name, table.where(empty[0]).removeprefix(f"{path}, "))
     for name, count in counts.items():
         if count == total:
             raise InputError(f"{path}: the text column {name!r} is empty in every row. Check --text_column.")
-        logger.warning(
-            "%s: %s is empty in %d of %d rows, first on line %d.", path, name, count, total, first_lines[name]
-        )
+        logger.warning("%s: %s is empty in %d of %d rows, first on %s.", path, name, count, total, firsts[name])
 
 
 def _refuse_header_as_example(table: Table, labels: list[str]) -> None:
@@ -139,29 +154,28 @@ def _refuse_header_as_example(table: Table, labels: list[str]) -> None:
 def open_passages(
     path: files.StrPath, names: str | None, columns: Columns, flag: str, are_queries: bool = False
 ) -> Unlabelled[TextColumns]:
-    """A table to embed. `names`, from that `flag`, are one or two columns, whose texts are to be joined.
+    """A table to embed. `names`, from that `flag`, are columns whose texts are to be joined.
 
     By default a passage's title goes before its text, as in BEIR.
     """
-    first, second, *others = [*files.split_list(names or ""), None, None]
-    if any(others):
-        raise InputError(f"--{flag} takes one or two columns, not {names}.")
     try:
-        column = first or (_query_column(path, columns) if are_queries else None)
-        chosen = dataclasses.replace(columns, text_column=column, text_b_column=second)
+        column = names or (_query_column(path, columns) if are_queries else None)
+        chosen = dataclasses.replace(columns, text_column=column)
         texts = open_texts(path, chosen)
     except InputError as error:
-        raise InputError(re.sub("--text(_b)?_column", f"--{flag}", str(error))) from None
+        raise InputError(str(error).replace("--text_column", f"--{flag}")) from None
     titles = [name for name in texts.names if plain(name) == "title"]
+    if names or are_queries or not titles:
+        return texts
     found = chosen.find_texts(texts.file.first_part())
-    if names or are_queries or not titles or len(found) > 1 or found[0] in titles:
+    if len(found) > 1 or found[0] in titles:
         return texts
     logger.info("Each %s goes before its text.", titles[0])
     return Unlabelled(texts.file, lambda table: _texts(table, [titles[0], *found]))
 
 
 def _query_column(path: files.StrPath, columns: Columns) -> str | None:
-    file = open_file(path, dataclasses.replace(columns, text_column="query").expected_header())
+    file = open_file(named_files(path)[0], dataclasses.replace(columns, text_column="query").expected_header())
     if isinstance(file, TextLines):
         return None
     first_rows = file.first_part()

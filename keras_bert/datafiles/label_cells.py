@@ -57,9 +57,7 @@ def label_name(value: Any) -> str:
 def _flag(value: Any, table: Table, row: int) -> bool:
     name = label_name(value).lower()
     if name not in ("1", "true", "yes", "0", "false", "no", ""):
-        raise InputError(
-            f"{table.path}, line {table.lines[row]}: with several label columns each is 0 or 1, not {value!r}."
-        )
+        raise InputError(f"{table.where(row)}: with several label columns each is 0 or 1, not {value!r}.")
     return name in ("1", "true", "yes")
 
 
@@ -76,9 +74,9 @@ def _guess_type(values: Sequence[Any]) -> str:
 def _from_column(table: Table, values: Sequence[Any], task_type: str) -> LabelColumn:
     if task_type != MULTI_LABEL:
         values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]  # Doccano's
-        for line, value in zip(table.lines, values, strict=True):
+        for row, value in enumerate(values):
             if label_name(value).lower() in _MISSING:
-                raise InputError(f"{table.path}, line {line}: the label is missing. Fill it in, or remove the row.")
+                raise InputError(f"{table.where(row)}: the label is missing. Fill it in, or remove the row.")
     if task_type == REGRESSION:
         return LabelColumn(_scores(table, [label_name(value) for value in values]), REGRESSION)
     if task_type == MULTI_LABEL:
@@ -103,10 +101,10 @@ def _is_flags(row: list[str]) -> bool:
 def _from_flag_lists(table: Table, rows: list[list[str]]) -> LabelColumn:
     """Each row has a 0 or 1 for every label, and the labels are named by their places."""
     width = statistics.mode(map(len, rows))
-    for line, row in zip(table.lines, rows, strict=True):
+    for index, row in enumerate(rows):
         if len(row) != width or not _is_flags(row):
             raise InputError(
-                f"{table.path}, line {line}: the other rows hold a 0 or 1 for each of {width} labels, "
+                f"{table.where(index)}: the other rows hold a 0 or 1 for each of {width} labels, "
                 f"but this has {', '.join(row) or 'none':.80}."
             )
     chosen = [[str(place) for place, flag in enumerate(row) if flag in ("1", "true")] for row in rows]
@@ -127,10 +125,10 @@ def _scores(table: Table, names: list[str]) -> list[float]:
     names = [name.replace("\u2212", "-") for name in names]
     commas = [name for name in names if "," in name]
     unclear = commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", name) for name in commas)
-    for line, name in zip(table.lines, names, strict=True):
+    for row, name in enumerate(names):
         if not _NUMBER.fullmatch(name) or (unclear and "," in name):
             raise InputError(
-                f"{table.path}, line {line}: the score {name!r} is not a plain number like 1234.5. "
+                f"{table.where(row)}: the score {name!r} is not a plain number like 1234.5. "
                 "If the labels are names, pass --task_type=classification."
             )
     return [float(name.replace(",", ".")) for name in names]

@@ -11,10 +11,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from keras_bert.datafiles import fields
-from keras_bert.datafiles.columns import as_text, named_column, texts_in
+from keras_bert.datafiles.columns import as_text, joined_columns, named_column, texts_in, with_joined
 from keras_bert.datafiles.label_cells import label_key, label_name
 from keras_bert.datafiles.tables.formats import open_table
 from keras_bert.datafiles.tables.grid import Header
+from keras_bert.datafiles.tables.several import parquet_parts
 from keras_bert.datafiles.tables.table import Cell, Table, as_list, is_blank, plain, room_for_cells
 from keras_bert.errors import InputError
 from keras_bert.storage import files
@@ -66,10 +67,11 @@ class PairColumns:
     sheet: str | None = None
 
     def expected_header(self) -> Header:
-        given = [self.text_column, self.text_b_column, self.label_column, *files.split_list(self.negative_column or "")]
+        lists = filter(None, (self.text_column, self.text_b_column, self.label_column, self.negative_column))
+        given = files.split_list(",".join(lists))
         usual = [*_TEXT_NAMES, *fields.SCORE_NAMES, *_JUDGEMENT_COLUMNS]
-        names = [name for name in given if name and not name.isdecimal()]
-        by_number = {} if names else {int(name): usual for name in given if name}
+        names = [name for name in given if not name.isdecimal()]
+        by_number = {} if names else {int(name): usual for name in given}
         return Header([*names, *usual], by_number, self.header, self.sheet)
 
     def find_pair(self, table: Table) -> tuple[str, str]:
@@ -160,14 +162,16 @@ def read_search_file(
 ) -> ScoredPairs | Collection:
     """Reads a table of pairs, a file of judgements in a BEIR folder, or such a folder's first file among `splits`."""
     columns, path = columns or PairColumns(), os.fspath(path)
-    if files.gfile.isdir(path):
+    if files.gfile.isdir(path) and not parquet_parts(path):
         path = _first_file(os.path.join(path, "qrels"), [f"{split}.tsv" for split in splits])
     table = open_table(path, columns.expected_header()).read()
     if all(map(table.find, _JUDGEMENT_COLUMNS[:2])):
         return _read_beir(table)
+    joined = joined_columns(table, columns.text_column, columns.text_b_column)
+    table = with_joined(table, joined)
     pair = columns.find_pair(table)
     negative_names = columns.find_negatives(table, pair)
-    score_name = columns.find_scores(table, (*pair, *negative_names))
+    score_name = columns.find_scores(table, (*pair, *negative_names, *itertools.chain(*joined.values())))
     if score_name and negative_names:
         raise InputError(f"{path} has both scores and negatives. Pass --noscored, or remove {negative_names[0]!r}.")
     roles = {"scores": score_name, "negatives": " and ".join(negative_names)}
@@ -179,7 +183,7 @@ def read_search_file(
         return ScoredPairs(path, (firsts, _required_texts(table, pair[1])), scores)
     positives = [list(filter(None, texts)) for texts in _listed_texts(table, pair[1])]
     if [] in positives:
-        raise InputError(f"{path}, line {table.lines[positives.index([])]}: {pair[1]} is empty.")
+        raise InputError(f"{table.where(positives.index([]))}: {pair[1]} is empty.")
     rows = [row for row, texts in enumerate(positives) for _ in texts]  # A pair for each positive.
     negatives = [column for name in negative_names for column in _negatives(table, name, rows)]
     return _as_collection(path, [firsts[row] for row in rows], list(itertools.chain(*positives)), negatives)
@@ -195,7 +199,7 @@ def _first_file(folder: str, names: list[str]) -> str:
 def _required_texts(table: Table, name: str) -> list[str]:
     texts = [text.strip() for text in texts_in(table, name)]
     if "" in texts:
-        raise InputError(f"{table.path}, line {table.lines[texts.index('')]}: {name} is empty.")
+        raise InputError(f"{table.where(texts.index(''))}: {name} is empty.")
     return texts
 
 
@@ -205,10 +209,10 @@ def _scores(table: Table, name: str, match_value: str | None = None) -> list[flo
             raise InputError(f"{table.path}: no row has {match_value!r} (--match_value) in {name}.")
         return list(map(float, matches))
     scores = list(map(_number, table.cells(name)))
-    for line, cell, score in zip(table.lines, table.cells(name), scores, strict=True):
+    for row, (cell, score) in enumerate(zip(table.cells(name), scores, strict=True)):
         if not math.isfinite(score):
             raise InputError(
-                f"{table.path}, line {line}: {name} is {cell!r:.40}, but a score must be a number. "
+                f"{table.where(row)}: {name} is {cell!r:.40}, but a score must be a number. "
                 "If one value marks the pairs that match, name it with --match_value."
             )
     return scores
@@ -217,8 +221,8 @@ def _scores(table: Table, name: str, match_value: str | None = None) -> list[flo
 def _listed_texts(table: Table, name: str) -> list[list[str]]:
     """A cell may hold a list."""
     return [
-        [as_text(entry, table.path, line).strip() for entry in as_list(cell, f"{table.path}, line {line}")]
-        for line, cell in zip(table.lines, table.cells(name), strict=True)
+        [as_text(entry, table, row).strip() for entry in as_list(cell, table.where(row))]
+        for row, cell in enumerate(table.cells(name))
     ]
 
 
@@ -227,8 +231,8 @@ def _negatives(table: Table, name: str, rows: list[int]) -> list[list[str]]:
     listed = _listed_texts(table, name)
     counts = [len(listed[row]) for row in rows]
     if max(counts) * len(rows) > room_for_cells(sum(map(len, listed))):
-        line = table.lines[rows[counts.index(max(counts))]]
-        raise InputError(f"{table.path}, line {line}: {max(counts):,} negatives are too many beside the other rows'.")
+        where = table.where(rows[counts.index(max(counts))])
+        raise InputError(f"{where}: {max(counts):,} negatives are too many beside the other rows'.")
     return list(map(list, itertools.zip_longest(*(listed[row] for row in rows), fillvalue="")))
 
 
@@ -245,16 +249,15 @@ def _as_collection(name: str, queries: list[str], answers: list[str], negatives:
 
 
 def _read_beir(table: Table) -> Collection:
-    folder = os.path.dirname(
-        os.path.dirname(table.path if files.is_remote(table.path) else os.path.abspath(table.path))
-    )
+    path = table.paths[0] if table.paths else table.path
+    folder = os.path.dirname(os.path.dirname(path if files.is_remote(path) else os.path.abspath(path)))
     corpus, queries = (_texts_by_id(_first_file(folder, [name])) for name in ("corpus.jsonl", "queries.jsonl"))
     passages, places = list(corpus.values()), {key: place for place, key in enumerate(corpus)}
     query_ids, passage_ids = (_required_texts(table, name) for name in _JUDGEMENT_COLUMNS[:2])
     judged: dict[str, dict[int, float]] = collections.defaultdict(dict)
-    for line, query, passage, score in zip(table.lines, query_ids, passage_ids, _scores(table, "score"), strict=True):
+    for row, (query, passage, score) in enumerate(zip(query_ids, passage_ids, _scores(table, "score"), strict=True)):
         if query not in queries:
-            raise InputError(f"{table.path}, line {line}: {folder} has no query {query}.")
+            raise InputError(f"{table.where(row)}: {folder} has no query {query}.")
         judged[query][places.setdefault(passage, len(corpus) - len(places) - 1)] = score
     if absent := list(places)[len(corpus) :]:
         message = f"{table.path}: {folder} lacks {len(absent)} of the judged passages, such as {absent[0]}."

@@ -43,9 +43,9 @@ def read_spans(file: TableFile, columns: Columns) -> SpannedText:
     name = _span_column(table, columns)
     found, left_out = SpannedText(table.path, [], [], []), []
     spellings: dict[str, str] = {}
-    for line, text, cell, answer in zip(table.lines, texts, table.cells(name), table.cells("answer"), strict=True):
-        where = f"{table.path}, line {line}"
-        given = _listed(cell, table.path, line)
+    for row, (text, cell, answer) in enumerate(zip(texts, table.cells(name), table.cells("answer"), strict=True)):
+        line, where = table.lines[row], table.where(row)
+        given = _listed(cell, table.paths[row] if table.paths else table.path, line)
         if name == "annotations" and flat is not table:
             given = _label_studio_spans(given or [], where)
         if given is None or answer in ("reject", "ignore"):
@@ -87,7 +87,7 @@ def with_task_data(table: Table) -> Table:
     if "text" in table.columns or not all(isinstance(task, dict) for task in tasks):
         return table
     names = dict.fromkeys(name for task in tasks for name in task)
-    return Table(table.path, {name: [task.get(name) for task in tasks] for name in names}, table.lines)
+    return dataclasses.replace(table, columns={name: [task.get(name) for task in tasks] for name in names})
 
 
 def _span_column(table: Table, columns: Columns) -> str:

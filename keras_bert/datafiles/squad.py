@@ -10,6 +10,7 @@ from typing import Any
 
 from keras_bert.datafiles.tables.json_rows import JsonRows
 from keras_bert.datafiles.tables.parquet import Parquet
+from keras_bert.datafiles.tables.several import named_files
 from keras_bert.datafiles.tables.table import TableFile
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.errors import InputError
@@ -36,8 +37,9 @@ def read_squad(path: files.StrPath) -> list[Question]:
     """Reads version 1.1 or 2.0, nested or flat. Contexts are kept exactly as given, since offsets count in them."""
     questions: list[Question] = []
     listed_none: list[bool] = []
-    for where, entry in _entries(path):
-        with _naming_faults(path, where):
+    entries = ((file, *found) for file in named_files(path) for found in _entries(file))
+    for file, where, entry in entries:
+        with _naming_faults(file, where):
             answers = _answers(entry)
             questions.append(_question(entry, answers))
             listed_none.append(entry.get("answers") is not None and not answers and "is_impossible" not in entry)

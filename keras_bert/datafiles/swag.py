@@ -34,11 +34,9 @@ def read_swag(path: files.StrPath, sheet: str | None = None) -> Choices:
     labels = [label.removesuffix(".0") for label in _column(table, "label")]
     if all(label in ("", "-1") for label in labels):
         return Choices(str(path), texts, choices, None)
-    for line, label, row in zip(table.lines, labels, choices, strict=True):
-        if not (label.isdecimal() and int(label) < len(row) and row[int(label)]):
-            raise InputError(
-                f"{path}, line {line}: the label {label!r} is not the number of an ending, counted from 0."
-            )
+    for row, (label, endings) in enumerate(zip(labels, choices, strict=True)):
+        if not (label.isdecimal() and int(label) < len(endings) and endings[int(label)]):
+            raise InputError(f"{table.where(row)}: the label {label!r} is not the number of an ending, counted from 0.")
     return Choices(str(path), texts, choices, list(map(int, labels)))
 
 

@@ -13,6 +13,7 @@ from keras_bert.datafiles.tables import formats
 from keras_bert.datafiles.tables.delimited import Delimited
 from keras_bert.datafiles.tables.grid import Header
 from keras_bert.datafiles.tables.json_rows import JsonRows, RawText
+from keras_bert.datafiles.tables.several import SeveralFiles, named_files
 from keras_bert.datafiles.tables.table import Table, TableFile
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.datafiles.unlabelled import Unlabelled
@@ -30,12 +31,20 @@ _TAG = re.compile(r"[O_]|[BIMESLU]([-_].+)?|.+[-_][BI]|-1?")
 def read_tagged(
     path: files.StrPath, columns: Columns | None = None, tag_column: int | None = None, input_format: str = "auto"
 ) -> TaggedText | SpannedText:
-    """A file to train on or score."""
+    """One or more files to train on or score."""
     columns = columns or Columns()
-    source = _open(path, columns, "auto" if input_format == "text" else input_format)
-    if isinstance(source, TableFile):
-        return read_spans(source, columns)
-    return conll.parse_conll(source.path, conll.split_lines(source), tag_column)
+    texts, spanned = [], []
+    for each in named_files(path):
+        source = _open(each, columns, "auto" if input_format == "text" else input_format)
+        if isinstance(source, TableFile):
+            spanned.append(source)
+        else:
+            texts.append(conll.parse_conll(each, conll.split_lines(source), tag_column))
+    if texts and spanned:
+        raise InputError(f"{texts[0].name} has a word on each line, but {spanned[0].path} is a table. Give one kind.")
+    if spanned:
+        return read_spans(spanned[0] if len(spanned) == 1 else SeveralFiles(path, spanned), columns)
+    return texts[0] if len(texts) == 1 else conll.end_to_end(str(path), texts)
 
 
 def open_untagged(
@@ -46,6 +55,9 @@ def open_untagged(
 ) -> Unlabelled[Any]:
     """A file to predict. Its parts are `TaggedText` if it has a word on each line, and otherwise lists of texts."""
     columns = columns or Columns()
+    path, *others = named_files(path)
+    if others:
+        raise InputError(f"A tagger predicts one file at a time, but {others[0]} is named beside {path}.")
     source = _open(path, columns, input_format)
     if isinstance(source, TextLines):
         if input_format == "conll" or (input_format == "auto" and _has_a_word_on_each_line(source)):

@@ -14,7 +14,6 @@ import tensorflow as tf
 
 from keras_bert.datafiles.columns import Columns
 from keras_bert.datafiles.examples import TextColumns, open_texts
-from keras_bert.datafiles.tables.json_rows import RawText
 from keras_bert.datafiles.tables.table import in_parts
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
@@ -122,7 +121,7 @@ def _pairs(source: Unlabelled[TextColumns]) -> Iterator[tuple[str, ...]]:
     """The second text may be empty."""
     for part in source.parts():
         for first, *second in zip(*part, strict=True):
-            if isinstance(source.file, RawText):
+            if source.file.is_raw_text:
                 first, *second = first.rsplit(" ||| ", 1)
             yield first, "".join(second)
 

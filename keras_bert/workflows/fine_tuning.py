@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.datafiles.tables.several import named_files
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
 from keras_bert.feeding import batches, in_memory
@@ -110,11 +111,11 @@ class FineTuning:
             return self._score_and_predict(routine, model, dev, test)
 
     def refuse_as_output(self, path: str, outputs: tuple[str, ...]) -> None:
-        folder, name = os.path.split(os.path.realpath(path))
-        if folder == os.path.realpath(self.workspace.output_dir) and any(
-            fnmatch.fnmatch(name, each) for each in outputs
-        ):
-            raise InputError(f"{path} is an input, but has the name of one of this command's outputs. Rename it.")
+        for file in named_files(path):
+            folder, name = os.path.split(os.path.realpath(file))
+            is_beside = folder == os.path.realpath(self.workspace.output_dir)
+            if is_beside and any(fnmatch.fnmatch(name, each) for each in outputs):
+                raise InputError(f"{file} is an input, but has the name of one of this command's outputs. Rename it.")
 
     def _train_on(self, routine: Routine[M, D, P], model: M, examples: D, dev: D | None) -> None:
         def evaluate() -> Results:

@@ -42,7 +42,7 @@ class ClassFolders(TableFile):
             raise InputError(f"{path} holds no files.")
         if tables := [name for name, _ in self._files if files.suffix(name) in _TABLE_SUFFIXES]:
             raise InputError(
-                f"{path} is a folder with a table in it, {tables[0]}. Name one table, or a folder of texts."
+                f"{path} is a folder with a table in it, {tables[0]}. Name its tables, or a folder of texts."
             )
 
     def _entries(self, inner: str) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from keras_bert.datafiles.tables.folders import ClassFolders
 from keras_bert.datafiles.tables.grid import Header
 from keras_bert.datafiles.tables.json_rows import JsonRows
 from keras_bert.datafiles.tables.parquet import Parquet
+from keras_bert.datafiles.tables.several import open_each
 from keras_bert.datafiles.tables.table import TableFile
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.datafiles.tables.workbook import Workbook
@@ -34,10 +35,14 @@ def open_file(path: files.StrPath, header: Header) -> TableFile | TextLines:
     return Delimited(lines, header) if files.suffix(path) in DELIMITED_SUFFIXES else lines
 
 
-def open_table(path: files.StrPath, header: Header) -> TableFile:
-    """For where only a table will do."""
-    found = open_file(path, header)
-    return Delimited(found, header) if isinstance(found, TextLines) else found
+def open_table(paths: files.StrPath, header: Header) -> TableFile:
+    """For where only a table will do. It may be in several files."""
+
+    def open_one(path: str) -> TableFile:
+        found = open_file(path, header)
+        return Delimited(found, header) if isinstance(found, TextLines) else found
+
+    return open_each(paths, open_one)
 
 
 def is_json(lines: TextLines) -> bool:

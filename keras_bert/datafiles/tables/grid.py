@@ -142,7 +142,7 @@ class Grid(TableFile):
         table = super().read()
         rows = (Row(line, cells) for line, *cells in zip(table.lines, *table.columns.values(), strict=True))
         header = self.header.texts if self.header else None
-        left_out = {row.line for row in rows if row.texts == header}
+        left_out = {index for index, row in enumerate(rows) if row.texts == header}
         if plain(str(next(iter(table.columns.values()))[-1])) in ("total", "totals", "grandtotal", "sum"):
             raise InputError(
                 f"{self.path}, line {table.lines[-1]} looks like a row of totals. Remove it or, if it is an example, "

@@ -67,6 +67,8 @@ class JsonRows(TableFile):
 class RawText(JsonRows):
     """A text on each line, empty or not, written back as JSON Lines."""
 
+    is_raw_text = True
+
     def begins_array(self) -> bool:
         return False
 

@@ -75,6 +75,12 @@ class Table:
     lines: Sequence[int]
     rows: Any = None
     repeated: frozenset[str] = frozenset()  # Names that the header has more than once.
+    paths: Sequence[str] = ()  # Each row's file, if they are from several.
+    class_names: Mapping[str, list[str]] = dataclasses.field(default_factory=dict)  # Of columns that hold class ids.
+
+    def where(self, row: int) -> str:
+        """The file and the line of a row."""
+        return f"{self.paths[row] if self.paths else self.path}, line {self.lines[row]}"
 
     def find(self, name: str) -> str | None:
         """The column of exactly that name, or else the only one that is spelled like it."""
@@ -98,12 +104,13 @@ class Table:
         found = name if name in self.columns else self.find(name)
         return [None] * len(self.lines) if found is None else self.columns[found]
 
-    def without(self, lines: set[int]) -> "Table":
-        if not lines:
+    def without(self, rows: set[int]) -> "Table":
+        if not rows:
             return self
-        kept = [line not in lines for line in self.lines]
+        kept = [row not in rows for row in range(len(self.lines))]
         columns = {name: list(itertools.compress(cells, kept)) for name, cells in self.columns.items()}
-        return Table(self.path, columns, list(itertools.compress(self.lines, kept)), None, self.repeated)
+        lines, paths = list(itertools.compress(self.lines, kept)), list(itertools.compress(self.paths, kept))
+        return dataclasses.replace(self, columns=columns, lines=lines, paths=paths, rows=None)
 
     def flat_rows(self, names: Iterable[str]) -> Iterator[list[Cell]]:
         """These columns of each row, to write into a CSV file."""
@@ -140,6 +147,7 @@ class TableFile(abc.ABC):
     """A table in one format. It can be read any number of times."""
 
     suffix: str  # Of the files that `write` makes.
+    is_raw_text = False
 
     def __init__(self, path: files.StrPath) -> None:
         self.path = str(path)
@@ -155,12 +163,10 @@ class TableFile(abc.ABC):
     def read(self) -> Table:
         """All the rows that hold an example."""
         table = self.first_part(None)
-        empty = set(table.lines)
+        empty = set(range(len(table.lines)))
         for name in table.columns:
             if empty:
-                empty -= {
-                    line for line, cell in zip(table.lines, table.columns[name], strict=True) if not is_blank(cell)
-                }
+                empty -= {row for row, cell in enumerate(table.columns[name]) if not is_blank(cell)}
         if len(empty) == len(table.lines):
             raise InputError(f"{self.path} has no rows under its header.")
         return table.without(empty)
