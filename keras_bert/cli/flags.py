@@ -29,7 +29,7 @@ IGNORED = "Accepted for the original's sake, and ignored."
 _DATA_FILES = ("train_file", "eval_file", "predict_file", "input_file", "corpus_file", "unlabelled_file")
 
 
-class _PathsFlag(flags.Flag):  # type: ignore[type-arg]
+class _PathsFlag(flags.Flag):
     """If it is given twice, both count."""
 
     def parse(self, argument: str) -> None:
@@ -223,7 +223,7 @@ def fine_tuning(f: Flags, *names: str) -> None:
     training(f)
     stages(f, *names)
     for name in names:
-        f.text(f"{name}_file", f"The examples for --do_{name}: files or patterns, separated by commas.")
+        f.text(f"{name}_file", f"The examples for --do_{name}. A table may be in several files.")
     epochs(f)
     f.switch("keep_best", "Score the model after each epoch, or each --eval_steps, and end with the best one.")
     f.whole("early_stopping_patience", "As --keep_best, and stop after this many scores with no better.")

@@ -55,16 +55,6 @@ class TaggedText:
         return [list(itertools.islice(items, len(sentence))) for sentence in self.sentences]
 
 
-def end_to_end(name: str, texts: Sequence[TaggedText]) -> TaggedText:
-    """Each file begins a new document."""
-    documents: list[int] = []
-    for text in texts:
-        first = documents[-1] + 1 if documents else 0
-        documents += [first + number for number in text.documents]
-    tags = [row for text in texts for row in text.require_tags()]
-    return TaggedText(name, [words for text in texts for words in text.sentences], tags, documents)
-
-
 class Line(NamedTuple):
     number: int
     cells: list[str]  # A blank line has none.

@@ -60,6 +60,8 @@ def read_table(path: files.StrPath, columns: Columns, labelled: bool = True) -> 
 
 
 def examples_in(table: Table, columns: Columns, labelled: bool = True) -> Examples:
+    if not columns.text_column and {"data", "annotations"} <= set(table.columns):
+        raise InputError(f"{table.path} is Label Studio's full JSON. Export its choices as JSON-MIN or CSV.")
     table = with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
     text_names = columns.find_texts(table)
     label_names = columns.find_labels(table, text_names) if labelled else []

@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from keras_bert.datafiles.examples import Examples
-from keras_bert.datafiles.label_cells import CLASSES, REGRESSION
+from keras_bert.datafiles.label_cells import CLASSES, REGRESSION, NamesById
 from keras_bert.datafiles.tables.table import plain
 from keras_bert.datafiles.tfds import tfds_builder
 from keras_bert.errors import InputError
@@ -155,4 +155,4 @@ def _examples(task: GlueTask, name: str, texts: tuple[list[str], ...], labels: l
     if not labels:
         raise InputError(f"{name} holds no examples.")
     parsed = None if all(label in ("-1", "") for _, label in labels) else [parse(*each) for each in labels]
-    return Examples(name, texts, parsed, CLASSES if task.label_names else REGRESSION, task.label_names)
+    return Examples(name, texts, parsed, CLASSES if task.label_names else REGRESSION, NamesById(task.label_names))

@@ -1,5 +1,6 @@
 """What the label cells of a user's table mean: classes, several labels for a row, or scores."""
 
+import collections
 import math
 import re
 import statistics
@@ -9,10 +10,16 @@ from typing import Any, NamedTuple
 
 from keras_bert.datafiles.tables.table import Table
 from keras_bert.errors import InputError
+from keras_bert.storage import files
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _MISSING = ("", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!")
-_BRACKETED = re.compile(r"\[(.*)\]", re.DOTALL)
+_BRACKETED = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
+_OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
+_IDS = re.compile(r"(0|[1-9]\d{0,2})(,(0|[1-9]\d{0,2}))*")
+# The usual marks, also in their Chinese forms; doccano's, which leaves C# whole; and Stack Exchange's <a><b>.
+_JOINERS = (r"[,;|\n\u3001\uff0c\uff1b]", r"(?<=\S)#(?=\w)", "(?<=>)(?=<)")
+_RARE_JOINERS = ("[+/&]", " ")  # These are more often part of a name.
 
 
 CLASSES, MULTI_LABEL, REGRESSION = KINDS = ("classification", "multi_label", "regression")
@@ -23,6 +30,10 @@ def label_key(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().rstrip(".") or name
 
 
+class NamesById(tuple[str, ...]):
+    """Label names in the order in which their data set numbers them, which a head without names can follow."""
+
+
 class LabelColumn(NamedTuple):
     values: list[Any]
     task_type: str
@@ -31,11 +42,13 @@ class LabelColumn(NamedTuple):
 
 def read_labels(table: Table, columns: Sequence[str], task_type: str | None) -> LabelColumn | None:
     """None if the columns hold no labels. Several columns are a 0 or 1 for each label."""
-    values = [table.columns[name] for name in columns]
+    values = [_cells(table, name) for name in columns]
     if all(label_name(value) in ("", "-1") for column in values for value in column):
         return None
     if len(values) == 1:
-        return _from_column(table, values[0], task_type or _guess_type(values[0]))
+        found = _from_column(table, values[0], task_type or _guess_type(table, columns[0], values[0]))
+        recorded = table.class_names.get(columns[0])
+        return found._replace(names=NamesById(map(label_name, recorded))) if recorded and found.names else found
     if empty := [name for name, cells in zip(columns, values, strict=True) if not any(map(label_name, cells))]:
         raise InputError(
             f"{table.path}: the label column {empty[0]!r} is empty. Write 0 for no. If it has formulas, open and save "
@@ -46,6 +59,23 @@ def read_labels(table: Table, columns: Sequence[str], task_type: str | None) -> 
         for row, flags in enumerate(zip(*values, strict=True))
     ]
     return LabelColumn(chosen, MULTI_LABEL, tuple(columns))
+
+
+def _cells(table: Table, column: str) -> list[Any]:
+    """With the names that the file records for its ids, and Label Studio's {"choices": [...]} as lists."""
+    names = dict(enumerate(table.class_names.get(column, ())))
+    cells = []
+    for row, cell in enumerate(table.columns[column]):
+        if isinstance(cell, str) and re.match(r'\{\s*"choices"', cell):
+            cell = files.parse_json(cell, table.path, table.lines[row])
+        if isinstance(cell, dict) and list(cell) == ["choices"]:
+            cell = cell["choices"]
+        if _OBJECT.match(str(cell)):
+            raise InputError(f"{table.where(row)}: {column} is {cell!r:.60}, which is not a label or a list of labels.")
+        if names:  # An id without a name, such as -1, is a missing label.
+            cell = [names.get(each) for each in cell] if isinstance(cell, list) else names.get(cell)
+        cells.append(cell)
+    return cells
 
 
 def label_name(value: Any) -> str:
@@ -61,14 +91,48 @@ def _flag(value: Any, table: Table, row: int) -> bool:
     return name in ("1", "true", "yes")
 
 
-def _guess_type(values: Sequence[Any]) -> str:
+def _guess_type(table: Table, column: str, values: Sequence[Any]) -> str:
     if any(isinstance(value, list) for value in values):
         return MULTI_LABEL
+    if column in table.class_names:
+        return CLASSES
     names = [label_name(value) for value in values]
-    if all(map(_BRACKETED.fullmatch, filter(None, names))) and any(re.search(r"[,'\"]|\d \d", name) for name in names):
+    is_bracketed = all(map(_BRACKETED.fullmatch, filter(None, names)))
+    if is_bracketed and any(re.search(r"""[,'"]|\d \d|^\[\d*\]""", name) for name in names):
         return MULTI_LABEL
     fractions = sum(bool(re.fullmatch(r"\D?[\d ]*[.,]\d+\S*( ?\D)?", name)) for name in names)
-    return REGRESSION if fractions and sum(any(map(str.isdigit, name)) for name in names) > len(names) / 2 else CLASSES
+    are_numbers = fractions and sum(any(map(str.isdigit, name)) for name in names) > len(names) / 2
+    kind = REGRESSION if are_numbers else CLASSES
+    texts = [str(value).strip() for value in values]
+    if joiner := _joiner_of_ids(column, texts) or (None if are_numbers else _joiner_of_names(names)):
+        row = next(row for row, text in enumerate(texts) if re.search(joiner, text) or re.search(joiner, names[row]))
+        raise InputError(
+            f"{table.where(row)}: {texts[row]!r:.60} may be several labels or one value. "
+            f"Pass --task_type={MULTI_LABEL} or --task_type={kind}."
+        )
+    return kind
+
+
+def _joiner_of_ids(column: str, texts: list[str]) -> str | None:
+    """GoEmotions writes two ids as 3,6, and much of the world writes a score so."""
+    rows = [text.split(",") for text in set(texts) if text]
+    are_ids = all(_IDS.fullmatch(",".join(row)) and len(set(row)) == len(row) for row in rows)
+    alone = {row[0] for row in rows if len(row) == 1}
+    are_ids = are_ids or any(len(row) > 1 and alone.issuperset(row) for row in rows)
+    are_whole = all(row[1:] == [] for row in rows) or all(row[1:] == ["0"] for row in rows)
+    return "," if are_ids and not are_whole and not re.search("score|rating", column, re.IGNORECASE) else None
+
+
+def _joiner_of_names(names: Sequence[str]) -> str | None:
+    """What seems to join several labels in a cell, since its parts come again in other cells."""
+    distinct = set(map(str.casefold, names))
+    for joiner in (*_JOINERS, *_RARE_JOINERS):
+        rows = [set(map(str.strip, re.split(joiner, name))) - {""} for name in distinct]
+        counts = collections.Counter(part for row in rows for part in row)
+        for row in (row for row in rows if len(row) > 1):
+            if row <= distinct or (joiner in _JOINERS and any(counts[part] > 1 for part in row)):
+                return joiner
+    return None
 
 
 def _from_column(table: Table, values: Sequence[Any], task_type: str) -> LabelColumn:
@@ -80,7 +144,7 @@ def _from_column(table: Table, values: Sequence[Any], task_type: str) -> LabelCo
     if task_type == REGRESSION:
         return LabelColumn(_scores(table, [label_name(value) for value in values]), REGRESSION)
     if task_type == MULTI_LABEL:
-        rows = [list(map(label_name, _listed(value))) for value in values]
+        rows = [list(map(label_name, row)) for row in _listed(values)]
         if sum(map(_is_flags, rows)) > len(rows) / 2:
             return _from_flag_lists(table, rows)
     else:
@@ -111,13 +175,21 @@ def _from_flag_lists(table: Table, rows: list[list[str]]) -> LabelColumn:
     return LabelColumn(chosen, MULTI_LABEL, tuple(map(str, range(width))))
 
 
-def _listed(value: Any) -> list[Any]:
-    """The entries of a JSON list, of `a,b`, or of a list as pandas and NumPy print it."""
-    if not isinstance(value, str):
-        return value if isinstance(value, list) else [value]
-    if printed := _BRACKETED.fullmatch(value.strip()):
-        return ["".join(entry) for entry in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,]+?)\.?(?![^\s,])""", printed[1])]
-    return re.split("[,;|]", value)
+def _listed(values: Sequence[Any]) -> list[list[Any]]:
+    """Each cell's entries. Beside cells that are lists, any other is one label."""
+    if any(isinstance(value, list) for value in values):
+        return [value if isinstance(value, list) else [value] for value in values]
+    texts = [value.strip() if isinstance(value, str) else label_name(value) for value in values]
+    present = (joiner for joiner in _JOINERS if any(re.search(joiner, text) for text in texts))
+    joiner = next(present, None) or _joiner_of_names(texts) or _JOINERS[0]
+    return [_printed_entries(text) if _BRACKETED.fullmatch(text) else re.split(joiner, text) for text in texts]
+
+
+def _printed_entries(text: str) -> list[str]:
+    """Of a list as JSON, Python or NumPy prints it. Only numbers and quoted names may be apart by spaces."""
+    if re.search(r"[^\W\d]", text) and not re.search("""['"]|True|False|nan""", text):
+        return text[1:-1].split(",")
+    return ["".join(entry) for entry in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,]+?)\.?(?![^\s,])""", text[1:-1])]
 
 
 def _scores(table: Table, names: list[str]) -> list[float]:
@@ -129,6 +201,6 @@ def _scores(table: Table, names: list[str]) -> list[float]:
         if not _NUMBER.fullmatch(name) or (unclear and "," in name):
             raise InputError(
                 f"{table.where(row)}: the score {name!r} is not a plain number like 1234.5. "
-                "If the labels are names, pass --task_type=classification."
+                "If the labels are names or ids, pass --task_type=classification or multi_label."
             )
     return [float(name.replace(",", ".")) for name in names]

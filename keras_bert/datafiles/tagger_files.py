@@ -31,20 +31,12 @@ _TAG = re.compile(r"[O_]|[BIMESLU]([-_].+)?|.+[-_][BI]|-1?")
 def read_tagged(
     path: files.StrPath, columns: Columns | None = None, tag_column: int | None = None, input_format: str = "auto"
 ) -> TaggedText | SpannedText:
-    """One or more files to train on or score."""
+    """A file to train on or score."""
     columns = columns or Columns()
-    texts, spanned = [], []
-    for each in named_files(path):
-        source = _open(each, columns, "auto" if input_format == "text" else input_format)
-        if isinstance(source, TableFile):
-            spanned.append(source)
-        else:
-            texts.append(conll.parse_conll(each, conll.split_lines(source), tag_column))
-    if texts and spanned:
-        raise InputError(f"{texts[0].name} has a word on each line, but {spanned[0].path} is a table. Give one kind.")
-    if spanned:
-        return read_spans(spanned[0] if len(spanned) == 1 else SeveralFiles(path, spanned), columns)
-    return texts[0] if len(texts) == 1 else conll.end_to_end(str(path), texts)
+    source = _open(path, columns, "auto" if input_format == "text" else input_format)
+    if isinstance(source, TableFile):
+        return read_spans(source, columns)
+    return conll.parse_conll(source.path, conll.split_lines(source), tag_column)
 
 
 def open_untagged(
@@ -55,9 +47,6 @@ def open_untagged(
 ) -> Unlabelled[Any]:
     """A file to predict. Its parts are `TaggedText` if it has a word on each line, and otherwise lists of texts."""
     columns = columns or Columns()
-    path, *others = named_files(path)
-    if others:
-        raise InputError(f"A tagger predicts one file at a time, but {others[0]} is named beside {path}.")
     source = _open(path, columns, input_format)
     if isinstance(source, TextLines):
         if input_format == "conll" or (input_format == "auto" and _has_a_word_on_each_line(source)):
@@ -73,7 +62,15 @@ def open_untagged(
     return Unlabelled(source, texts)
 
 
-def _open(path: files.StrPath, columns: Columns, input_format: str) -> TableFile | TextLines:
+def _open(paths: files.StrPath, columns: Columns, input_format: str) -> TableFile | TextLines:
+    sources = [_open_one(path, columns, input_format) for path in named_files(paths)]
+    tables = [source for source in sources if isinstance(source, TableFile)]
+    if len(sources) > 1 and tables != sources:
+        raise InputError(f"{paths} names several files, so all must be tables. Join CoNLL or text files into one.")
+    return sources[0] if len(sources) == 1 else SeveralFiles(paths, tables)
+
+
+def _open_one(path: str, columns: Columns, input_format: str) -> TableFile | TextLines:
     if input_format not in FORMATS:
         raise InputError(f"input_format must be one of {', '.join(FORMATS)}, not {input_format!r}.")
     header = columns.expected_header()

@@ -136,14 +136,19 @@ class LabelSpace:
     def encode(self, labels: Any, owner: str = "The data", order: Sequence[str] = ()) -> np.ndarray:
         """Python labels as int32 ids, or as float32 scores or rows. `owner` names them in messages.
 
-        If this space has no names and the labels are words, they are taken in `order`, or else in sorted order.
+        `order` is the names by id, if the labels' data set numbers them. Outputs that have only numbers follow it.
         """
         values = _plain(self._in_own_order(labels))
         names = _names_in(values)
-        if self.names is None and self.kind != REGRESSION and not all(map(_is_number, names)):
-            named = LabelSpace(order, kind=self.kind) if len(order) == self.size else self.named_after(values)
-            logger.warning("The model has no label names. Its outputs are taken to be: %s.", named)
-            return named.encode(values, owner)
+        if self.kind != REGRESSION and not all(map(_is_number, names)):
+            if len(order) == self.size and self.output_names == LabelSpace(size=self.size).output_names:
+                logger.info("The model's outputs are numbered as in %s: %.200s.", owner, ", ".join(order))
+                return LabelSpace(order, kind=self.kind).encode(values, owner)
+            if self.names is None:
+                raise InputError(
+                    f"{owner} has labels such as {max(names)!r}, but the model does not say which output is which. "
+                    "Give ids as labels, or name the outputs with label_names or with id2label in its config.json."
+                )
         if self.kind == REGRESSION:
             return self._scores(values, owner)
         if unknown := sorted(name for name in names if self.find(name) is None):
@@ -165,7 +170,11 @@ class LabelSpace:
         for names in (headings, [heading.removeprefix(f"{prefix}_") for heading in headings]):
             if len(set(names)) == self.size and (order := self.order_in(LabelSpace(names, kind=self.kind))):
                 return np.asarray(labels)[:, order]
-        logger.warning("The columns %s are taken, in this order, for the labels %s.", ", ".join(headings), self)
+        if headings != list(map(str, range(self.size))):  # Those are ids, as pandas gives to unnamed columns.
+            raise InputError(
+                f"The columns {', '.join(headings)} are not the model's labels, {self}. "
+                "Rename them or, if they are in that order, give to_numpy()."
+            )
         return labels
 
     @functools.cached_property

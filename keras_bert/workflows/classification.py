@@ -11,7 +11,7 @@ import tensorflow as tf
 from scipy import special
 
 from keras_bert.datafiles.examples import Examples, TextColumns
-from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
+from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION, NamesById
 from keras_bert.datafiles.tables.table import Cell
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
@@ -130,7 +130,8 @@ class Classification(LogitRoutine[BertClassifier, Examples]):
         if id(examples) not in self._rows:
             labels = None
             if examples.labels is not None:
-                labels = tf.constant(model.labels.encode(examples.labels, examples.name, order=examples.label_names))
+                order = examples.label_names if isinstance(examples.label_names, NamesById) else ()
+                labels = tf.constant(model.labels.encode(examples.labels, examples.name, order))
             self._rows[id(examples)] = Data(text_columns(model, examples.texts), labels)
         return self._rows[id(examples)]
 
@@ -218,7 +219,7 @@ def _check_pairs(model: BertClassifier, name: str, texts: TextColumns) -> None:
 
 def _head_settings(train: Examples) -> Settings:
     labels = train.require_labels()
-    names = ("score",) if train.task_type == REGRESSION else train.label_names
+    names = ("score",) if train.task_type == REGRESSION else tuple(train.label_names)
     if train.task_type == CLASSES and len(names) < 2:
         raise InputError(f"Every row of {train.name} has the label {names[0]!r}, so there is nothing to learn.")
     if train.task_type == CLASSES and len(names) > max(len(labels) / 2, 20):

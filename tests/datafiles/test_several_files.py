@@ -17,7 +17,7 @@ from keras_bert.datafiles.tagger_files import open_untagged, read_tagged
 @pytest.fixture
 def months(file):
     first = file("id,text,label\n1,late again,delivery\n2,paid twice,billing\n", "month1.csv")
-    return first, file("Tickets\n\nLabel;Text;ID\nquality;it broke;3\n", "month2.csv")
+    return first, file("Tickets\n\nLabel;Text;ID;\nquality;it broke;3;\n", "month2.csv")
 
 
 def test_a_list_or_a_pattern_is_one_table(months, tmp_path):
@@ -71,16 +71,12 @@ def test_a_folder_of_parquet_parts_is_one_table_unless_it_mixes_splits(file, tmp
 def test_a_taggers_files(file, tmp_path):
     file("Ada B-PER\n\nsat O\n", "1.conll")
     file("Bob B-PER\n", "2.conll")
-    text = read_tagged(tmp_path / "*.conll")
-    assert text.join_documents(text.sentences) == [["Ada", "sat"], ["Bob"]]
-    assert text.tags == [["B-PER"], ["O"], ["B-PER"]]
     for name in ("Ada", "Bob"):
         file(json.dumps({"text": name, "label": [[0, 3, "PER"]]}), f"{name}.jsonl")
     assert read_tagged(tmp_path / "*.jsonl").texts == ["Ada", "Bob"]
-    with pytest.raises(kb.InputError, match="Give one kind"):
-        read_tagged(tmp_path / "*.*")
-    with pytest.raises(kb.InputError, match="one file at a time"):
-        open_untagged(tmp_path / "*.conll")
+    assert list(open_untagged(tmp_path / "*.jsonl").parts()) == [["Ada"], ["Bob"]]
+    with pytest.raises(kb.InputError, match="Join CoNLL or text files into one"):
+        read_tagged(tmp_path / "*.conll")
 
 
 def test_questions_in_several_files(file, tmp_path):

@@ -82,9 +82,17 @@ def test_only_a_space_without_names_takes_those_of_the_data():
         kb.LabelSpace(size=3).named_after(["good", "bad"])
 
 
-def test_guessing_the_order_and_numbers_that_look_like_names_are_warned_of(caplog):
-    assert kb.LabelSpace(size=2).encode(["no", "yes"], order=["yes", "no"]).tolist() == [1, 0]
-    assert "taken to be: yes, no" in caplog.text
+def test_an_order_of_labels_is_never_assumed():
+    with pytest.raises(kb.InputError, match="does not say which output is which"):
+        kb.LabelSpace(size=2).encode(["no", "yes"])
+    for space in (kb.LabelSpace(size=2), kb.LabelSpace(["0", "1"])):
+        assert space.encode(["no", "yes"], order=["yes", "no"]).tolist() == [1, 0]
+    with pytest.raises(kb.InputError, match="The columns a, b, c are not the model's labels"):
+        TAGS.encode(pd.DataFrame([[1, 0, 1]], columns=list("abc")))
+    assert TAGS.encode(pd.DataFrame([[1, 0, 1]])).tolist() == [[1, 0, 1]]
+
+
+def test_numbers_that_look_like_names_are_warned_of(caplog):
     assert kb.LabelSpace(["1", "2", "3"]).encode([1, 2]).tolist() == [1, 2]
     assert "Labels that are numbers are ids" in caplog.text
 

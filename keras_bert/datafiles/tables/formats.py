@@ -7,7 +7,7 @@ from collections.abc import Callable
 from keras_bert.datafiles.tables.delimited import Delimited
 from keras_bert.datafiles.tables.folders import ClassFolders
 from keras_bert.datafiles.tables.grid import Header
-from keras_bert.datafiles.tables.json_rows import JsonRows
+from keras_bert.datafiles.tables.json_rows import FASTTEXT_LABEL, FastText, JsonRows
 from keras_bert.datafiles.tables.parquet import Parquet
 from keras_bert.datafiles.tables.several import open_each
 from keras_bert.datafiles.tables.table import TableFile
@@ -24,7 +24,7 @@ DELIMITED_SUFFIXES = (".csv", ".tsv")
 
 
 def open_file(path: files.StrPath, header: Header) -> TableFile | TextLines:
-    """A table if the file's name says so, or if it begins as JSON does. Otherwise its lines."""
+    """A table if the file's name says so, or if it begins as JSON or fastText's lines do. Otherwise its lines."""
     if files.gfile.isdir(path):
         return ClassFolders(path)
     if files.suffix(path) in BY_SUFFIX:
@@ -32,7 +32,9 @@ def open_file(path: files.StrPath, header: Header) -> TableFile | TextLines:
     lines = TextLines(path)
     if is_json(lines):
         return JsonRows(lines)
-    return Delimited(lines, header) if files.suffix(path) in DELIMITED_SUFFIXES else lines
+    if files.suffix(path) in DELIMITED_SUFFIXES:
+        return Delimited(lines, header)
+    return FastText(lines) if FASTTEXT_LABEL.search(lines.first) and not header.by_number else lines
 
 
 def open_table(paths: files.StrPath, header: Header) -> TableFile:

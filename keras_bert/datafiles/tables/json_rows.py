@@ -3,6 +3,7 @@
 import collections
 import json
 import logging
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -23,6 +24,7 @@ from keras_bert.storage import files
 logger = logging.getLogger(__name__)
 
 Record = dict[str, Cell]
+FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
 
 class JsonRows(TableFile):
@@ -74,6 +76,19 @@ class RawText(JsonRows):
 
     def records(self) -> Iterator[tuple[int, object]]:
         return ((number, {"text": line.rstrip("\r\n")}) for number, line in enumerate(self._lines, 1))
+
+
+class FastText(RawText):
+    """fastText's lines, in which each word that begins with `__label__` is a label."""
+
+    is_raw_text = False
+
+    def records(self) -> Iterator[tuple[int, object]]:
+        for number, line in enumerate(self._lines, 1):
+            labels = FASTTEXT_LABEL.findall(line)
+            label = labels if len(labels) > 1 else "".join(labels)
+            if line.strip():
+                yield number, {"text": FASTTEXT_LABEL.sub("", line).strip(), "label": label}
 
 
 def _columns(records: list[Record], path: str) -> dict[str, list[Cell]]:

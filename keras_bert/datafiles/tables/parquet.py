@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import contextlib
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, TYPE_CHECKING
 
@@ -24,7 +25,8 @@ class Parquet(TableFile):
         for group in in_parts(batches, 1 if size else None):
             rows = pyarrow.Table.from_batches(group)
             names, repeated = column_names(rows.column_names)
-            yield Table(self.path, _Columns(self.path, names, rows), range(first, first + len(rows)), rows, repeated)
+            columns, lines = _Columns(self.path, names, rows), range(first, first + len(rows))
+            yield Table(self.path, columns, lines, rows, repeated, class_names=_class_names(self.path, rows))
             first += len(rows)
 
     def write(self, stream: IO[bytes], parts: Iterable[Extended]) -> None:
@@ -39,6 +41,18 @@ class Parquet(TableFile):
                     rows = rows.append_column(name, pyarrow.array(cells, pyarrow.infer_type([examples[name]])))
                 writer = writer or stack.enter_context(parquet.ParquetWriter(stream, rows.schema))
                 writer.write_table(rows)
+
+
+def _class_names(path: str, rows: "pyarrow.Table") -> dict[str, list[str]]:
+    """Hugging Face's `datasets` stores a class as its id, and the names in the file's metadata."""
+    found = {}
+    with files.reading(path, "Parquet"):
+        recorded = json.loads((rows.schema.metadata or {}).get(b"huggingface", "{}"))
+        for name, feature in recorded.get("info", {}).get("features", {}).items():
+            entry = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # Of a list of ids.
+            if isinstance(entry, dict) and entry.get("_type") == "ClassLabel" and entry.get("names"):
+                found[name] = entry["names"]
+    return found
 
 
 class _Columns(Mapping[str, list[Cell]]):

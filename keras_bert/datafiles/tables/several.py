@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from keras_bert.datafiles.tables.delimited import write_rows
-from keras_bert.datafiles.tables.table import PART_ROWS, Cell, Extended, Table, TableFile, flat, plain
+from keras_bert.datafiles.tables.grid import extended_rows
+from keras_bert.datafiles.tables.table import PART_ROWS, Extended, Table, TableFile, in_parts, is_blank
 from keras_bert.errors import InputError
 from keras_bert.storage import files
 
@@ -51,7 +52,7 @@ class SeveralFiles(TableFile):
             raise InputError(f"{path} has no rows under its header.")
         first, *others = heads.values()
         for other in others:
-            if set(map(plain, other.columns)) != set(map(plain, first.columns)):
+            if _lacks_a_column(other, first) or _lacks_a_column(first, other):
                 raise InputError(
                     f"{other.path} has the columns {other.listing()}, but {first.path} has {first.listing()}. "
                     "The files of one table need the same columns."
@@ -62,9 +63,10 @@ class SeveralFiles(TableFile):
         self.is_raw_text = all(file.is_raw_text for file in members)
 
     def parts(self, size: int | None = PART_ROWS) -> Iterator[Table]:
-        if size is None:
-            return iter([self._joined([file.first_part(None) for file in self._members])])
-        return (self._joined([part]) for file in self._members for part in file.parts(size))
+        parts = (part for file in self._members for part in file.parts(size))
+        for group in in_parts(parts, 1 if size else None):
+            table = self._joined(group)
+            yield dataclasses.replace(table, rows=list(table.flat_rows(self._names)))
 
     def read(self) -> Table:
         return self._joined([file.read() for file in self._members])
@@ -76,11 +78,10 @@ class SeveralFiles(TableFile):
         return dataclasses.replace(tables[0], path=self.path, columns=columns, lines=lines, paths=paths, rows=None)
 
     def write(self, stream: IO[bytes], parts: Iterable[Extended]) -> None:
-        def rows() -> Iterator[list[Cell]]:
-            for number, (table, added, _) in enumerate(parts):
-                if number == 0:
-                    yield [*self._names, *added]
-                for own, *cells in zip(table.flat_rows(self._names), *added.values(), strict=True):
-                    yield [*own, *map(flat, cells)]
+        write_rows(stream, extended_rows(self._names, parts))
 
-        write_rows(stream, rows())
+
+def _lacks_a_column(table: Table, other: Table) -> bool:
+    """An empty one does not count, since a delimiter at the end of each line makes one."""
+    absent = [name for name in other.columns if name not in table.columns and not table.find(name)]
+    return not all(is_blank(cell) for name in absent for cell in other.columns[name])
