@@ -17,7 +17,7 @@ def define(f: flags.Flags) -> None:
     flags.overwrite(f)
     flags.text_columns(f)
     f.text("input_file", "A table, or one text or pair on each line.", required=True)
-    f.text("output_file", "NumPy if it ends in .npz or .npy, and otherwise JSON Lines.", required=True)
+    f.text("output_file", "Its ending chooses the format: .jsonl, .npy or .npz.", required=True)
     f.text("layers", "Blocks, separated by commas. 0 is the first and -1 the last. By default the last four.")
     f.choice(
         "pooling",

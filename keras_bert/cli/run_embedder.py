@@ -35,7 +35,7 @@ def define(f: flags.Flags) -> None:
     f.text("query_prompt", "A text to put before each query. The model keeps it as the prompt `query`.")
     f.text("document_prompt", "The same for passages, kept as `document`.")
     f.text("matryoshka_dims", "Shorter vector lengths to train too, separated by commas.")
-    f.real("scale", "What the loss multiplies cosines by. By default 20.", low=1e-9)
+    f.real("scale", "What the loss multiplies similarities by: 20 for cosines, and 1 for dot products.", low=1e-9)
     f.switch("mine_negatives", "Also train against the passages that the model wrongly ranks high for each query.")
     f.text("prompt_name", "The prompt for the vectors that --do_predict writes. By default that of passages.")
     f.text("corpus_file", "A table to search. --do_predict then writes each query's best rows, and no vectors.")

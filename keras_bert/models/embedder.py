@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
@@ -37,8 +36,6 @@ from keras_bert.training import contrastive
 from keras_bert.training.objectives import Objective
 from keras_bert.training.recipe import HeadStart
 
-logger = logging.getLogger(__name__)
-
 _POOLED_FROM = "pooled_from"  # An input: the first position that pooling counts.
 _OWN_SETTINGS = ("matryoshka_dims", "scale")  # The files of sentence-transformers hold the others.
 _PASSAGE_PROMPTS = ("document", "passage", "corpus")
@@ -69,9 +66,9 @@ class BertEmbedder(BertTask):
         dense: Layers after the pooling, each as {"units": 256, "activation": "tanh"}.
         lower_case: Lower-case the text even if the tokenizer does not.
         truncate_dim: Keep only the first numbers of each vector. A model that normalises does so again afterwards.
-        similarity: How vectors are compared in evaluation: "cosine", "dot", "euclidean" or "manhattan".
+        similarity: How vectors are compared: "cosine", "dot", "euclidean" or "manhattan".
         matryoshka_dims: Shorter lengths at which the loss is also taken, so that vectors can be cut to them.
-        scale: What the losses multiply cosines by.
+        scale: What the losses multiply similarities by: 20 for cosines, and 1 for dot products.
     """
 
     ARCHITECTURE = "BertEmbedder"
@@ -93,7 +90,7 @@ class BertEmbedder(BertTask):
         truncate_dim: int | None = None,
         similarity: str = "cosine",
         matryoshka_dims: Sequence[int] = (),
-        scale: float = 20.0,
+        scale: float | None = None,
         **kwargs: Unpack[TaskOptions],
     ) -> None:
         super().__init__(config, **kwargs)
@@ -102,7 +99,8 @@ class BertEmbedder(BertTask):
         self.prompts, self.default_prompt_name = dict(prompts or {}), default_prompt_name
         self.dense = [{"activation": "tanh", "use_bias": True, "residual": False, **spec} for spec in dense]
         self.truncate_dim, self.similarity = truncate_dim, similarity
-        self.matryoshka_dims, self.scale = tuple(matryoshka_dims), scale
+        usual_scale = 1.0 if similarity == "dot" and not normalize else 20.0  # Dot products are large already.
+        self.matryoshka_dims, self.scale = tuple(matryoshka_dims), usual_scale if scale is None else scale
         widths = [self.config.hidden_size * len(self.pooling), *(spec["units"] for spec in dense)]
         self.width = widths[-1]
         self._check_settings()
@@ -173,11 +171,14 @@ class BertEmbedder(BertTask):
 
     def objectives(self) -> Objective:
         sizes, scale = sorted({*self.matryoshka_dims, self.width}), self.scale
+        by_cosine = self.similarity != "dot" or self.normalize
 
         def embedding_loss(labels: tf.Tensor, vectors: tf.Tensor, is_real: tf.Tensor | bool = True) -> tf.Tensor:
             """The labels are scores, or else the keys of each example's texts."""
             loss = contrastive.cosent if labels.shape.rank == 1 else contrastive.in_batch_negatives
-            return sum(loss(labels, vectors[..., :size], scale, is_real) for size in sizes)
+            shortened = [vectors[..., :size] for size in sizes]
+            compared = [tf.math.l2_normalize(each, -1) for each in shortened] if by_cosine else shortened
+            return sum(loss(labels, each, scale, is_real) for each in compared)
 
         return Objective(loss=embedding_loss, whole_batch=True)
 
@@ -203,6 +204,12 @@ class BertEmbedder(BertTask):
         passage = [name for name in _PASSAGE_PROMPTS if name in self.prompts]
         passage.sort(key=lambda name: not self.prompts[name])  # sentence-transformers adds an empty "document".
         return self._prompt("query" if "query" in self.prompts else None), self._prompt(next(iter(passage), None))
+
+    def prompt_to_embed(self, name: str | None) -> str:
+        """With no name and no default it is that of passages, so that the vectors can be searched. "" names none."""
+        if name is None and self.default_prompt_name is None:
+            return self.search_prompts()[1]
+        return "" if name == "" else self._prompt(name)
 
     def read(self, texts: Texts, prompt: str | None = None) -> Inputs:
         """From one vector of strings, with this prompt or the default one."""
@@ -237,8 +244,8 @@ class BertEmbedder(BertTask):
 
         Args:
             texts: A list, an array or a column.
-            prompt_name: One of `prompts`, to put before each text.
-            prompt: Any other text to put there.
+            prompt_name: One of `prompts`, to put before each text. If None, the default one or else that of passages.
+            prompt: Any other text to put there, or "" for none.
             dimensions: Keep only the first numbers. A model that normalises does so again afterwards.
             batch_size: By default, texts are batched by their token count.
         """
@@ -247,7 +254,7 @@ class BertEmbedder(BertTask):
         if dimensions is not None:
             _check_size("dimensions", dimensions, self.dimensions)
         strings = text_groups.one_column(texts)
-        prompt = self._prompt(prompt_name) if prompt is None else prompt
+        prompt = self.prompt_to_embed(prompt_name) if prompt is None else prompt
         self._note_truncation((prompt + strings,))
         read = functools.partial(self.read, prompt=prompt)
         whole = self.predictor().run_on_texts(read, (strings,), batch_size)
@@ -328,12 +335,13 @@ class BertEmbedder(BertTask):
 
     def _adapt_to(self, x: Any, y: Any) -> None:
         if y is not None and len(np.unique(y)) == 1:
-            logger.warning("Every pair has the same score, so nothing is learned. If they all match, give no scores.")
-        self.warn_unless_cosine()
+            raise InputError("Every pair has the same score, so nothing is learned. If they all match, give no scores.")
+        self.check_similarity_to_train()
 
-    def warn_unless_cosine(self) -> None:
-        if self.similarity != "cosine" and not self.normalize:
-            logger.warning("Training compares vectors by cosine, but this model's similarity is %s.", self.similarity)
+    def check_similarity_to_train(self) -> None:
+        """Vectors of length 1 rank by Euclidean distance as they do by cosine."""
+        if self.similarity == "manhattan" or (self.similarity == "euclidean" and not self.normalize):
+            raise InputError(f'A model trains with similarity="cosine" or "dot", but this one has {self.similarity}.')
 
     # Storing.
 

@@ -16,7 +16,7 @@ from keras_bert.models.loading import model_class
 from keras_bert.models.settings import Settings
 from keras_bert.progress import Progress
 from keras_bert.runs.model_spec import ModelSpec
-from keras_bert.runs.output_names import MATCHES, VECTORS
+from keras_bert.runs.output_names import MATCHES, PREDICTIONS, VECTORS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import metrics, retrieval
 from keras_bert.text.strings import to_strings
@@ -102,14 +102,14 @@ class Embedding(Routine[BertEmbedder, SearchData, list[Any]]):
             Truncation().count(model, texts).report(f"{examples.name}, {role}", model.max_seq_length)
 
     def rows(self, model: BertEmbedder, examples: SearchData) -> Data:
-        model.warn_unless_cosine()
+        model.check_similarity_to_train()
         data = Data(examples.texts, examples.scores) if isinstance(examples, ScoredPairs) else Data(examples.examples)
         return model.feeder().rows(data)
 
     def predict(self, model: BertEmbedder, examples: SearchData, batch_size: int) -> list[Any]:
         """Batches go by token count, whatever `batch_size` is."""
         if isinstance(examples, ScoredPairs):
-            firsts, seconds = map(model.embed, examples.texts)
+            firsts, seconds = (model.embed(texts, model.default_prompt_name or "") for texts in examples.texts)
             return list(retrieval.pair_similarities(firsts, seconds, model.similarity))
         query_prompt, passage_prompt = model.search_prompts()
         queries = model.embed(examples.queries, prompt=query_prompt)
@@ -156,3 +156,4 @@ class Embedding(Routine[BertEmbedder, SearchData, list[Any]]):
         else:
             prompt = model.prompts[self.prompt_name] if self.prompt_name else model.search_prompts()[1]
             searching.write_vectors(model, table, prompt, workspace.path(VECTORS))
+            searching.write_vector_rows(table, workspace.path(PREDICTIONS))

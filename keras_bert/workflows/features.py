@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import logging
+import os
 import shutil
 import tempfile
 import zipfile
@@ -27,9 +27,8 @@ from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.strings import to_strings
 from keras_bert.training.truncation import Truncation
 
-logger = logging.getLogger(__name__)
-
 POOLINGS = ("none", "cls", "mean", "max")
+_OUTPUT_SUFFIXES = (".npy", ".npz", ".jsonl", ".ndjson", ".json", ".txt", ".out", "")
 Vectors = tuple[np.ndarray, np.ndarray]  # Token ids, and vectors of [tokens, layers, hidden]. Pooling leaves one token.
 
 
@@ -61,6 +60,8 @@ def extract_features(
 ) -> None:
     """Reads a table, or lines of `text` or `text ||| text`. Writes .npz or .npy by name, and else JSON Lines."""
     files.refuse_existing(output_file, overwrite)
+    if os.path.splitext(output_file)[1] not in _OUTPUT_SUFFIXES:
+        raise InputError(f"--output_file must end in .jsonl, .npy or .npz, which {output_file} does not.")
     if encoder.tokenizer is None:
         raise InputError("The model has no vocabulary. Name one with --vocab_file.")
     if output_file.endswith(".npy") and pooling == "none":
@@ -95,11 +96,9 @@ def extract_embeddings(
     files.refuse_existing(output_file, overwrite)
     if not output_file.endswith(".npy"):
         raise InputError(f"--pooling=model writes a .npy file, but --output_file is {output_file}.")
-    if prompt_name is None and embedder.default_prompt_name is None and any(embedder.prompts.values()):
-        logger.warning("No prompt is used. Choose one of %s with --prompt_name.", ", ".join(embedder.prompts))
     embedder.warns_of_truncation = False  # It is counted for the whole file.
     shape = embedder.embed([], prompt_name, dimensions=dimensions).shape[1:]
-    prompt = embedder.prompts.get(prompt_name or embedder.default_prompt_name or "", "")
+    prompt = embedder.prompt_to_embed(prompt_name)
     source = open_texts(input_file, columns, may_have_header=False)
 
     def rows() -> Iterator[Vectors]:

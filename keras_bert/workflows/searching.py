@@ -63,6 +63,13 @@ def write_vectors(model: BertEmbedder, table: TextTable, prompt: str, path: str)
     logger.info("Wrote %d vectors to %s%s.", table.count, path, f", with the prompt {prompt!r}" * bool(prompt))
 
 
+def write_vector_rows(table: TextTable, stem: str) -> None:
+    """The table again, with the number of each row's vector, which ties the vector to the row's id."""
+    numbers = itertools.count()
+    path = table.write(stem, lambda texts: {"vector_row": [next(numbers) for _ in texts[0]]}, {"vector_row": 0})
+    logger.info("Wrote the table's own columns to %s.", path)
+
+
 @dataclasses.dataclass(frozen=True)
 class Search:
     """The reranker, a cross-encoder, puts each query's `rerank_top_k` best passages in a new order."""
@@ -103,7 +110,7 @@ class Search:
 
 def _best_rows(model: BertEmbedder, asked: np.ndarray, corpus: TextTable, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each query's best rows and their scores. The corpus is read once, and only the best rows so far are held."""
-    rows, again = itertools.tee(row for row in _rows(corpus) if row[0])  # An empty row answers nothing.
+    rows, again = itertools.tee(_distinct(_rows(corpus)))
     parts = embedded(model, (text for text, _ in again), corpus.count, model.search_prompts()[1], corpus.name)
     best, scores = np.empty((len(asked), 0), object), np.empty((len(asked), 0), np.float32)
     for vectors in parts:
@@ -113,6 +120,15 @@ def _best_rows(model: BertEmbedder, asked: np.ndarray, corpus: TextTable, count:
         order = np.argsort(-scores, kind="stable")[:, :count]
         best, scores = np.take_along_axis(best, order, 1), np.take_along_axis(scores, order, 1)
     return best, scores
+
+
+def _distinct(rows: Iterable[tuple[str, list[Cell]]]) -> Iterator[tuple[str, list[Cell]]]:
+    """The first row of each text. An empty one answers nothing. Hashes are held, as the texts may not fit in memory."""
+    seen = {hash("")}
+    for text, cells in rows:
+        if hash(text) not in seen:
+            seen.add(hash(text))
+            yield text, cells
 
 
 def _rows(table: TextTable) -> Iterator[tuple[str, list[Cell]]]:

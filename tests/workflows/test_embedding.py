@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import keras_bert as kb
 from keras_bert.datafiles.tables.json_rows import JsonRows
@@ -68,3 +68,17 @@ def test_extract_features_streams_the_models_own_vectors(trained, tmp_path, monk
     support.command("extract_features", init_checkpoint=trained / "model", **files, prompt_name="query", dimensions=8)
     expected = kb.BertEmbedder.from_pretrained(trained / "model").embed(lines, "query", dimensions=8)
     np.testing.assert_allclose(np.load(tmp_path / "vectors.npy"), expected, atol=1e-5)
+
+
+def test_a_model_trains_by_its_own_similarity(tokenizer):
+    config, pairs = support.config(num_hidden_layers=1), (["who sat", "who flew"], ["the cat sat", "a bird flew"])
+    model = kb.BertEmbedder(config, tokenizer=tokenizer, similarity="dot")
+    products = model.embed(pairs[0]) @ model.embed(pairs[1]).T
+    expected = -np.diag(special.log_softmax(products, 1)).mean()
+    assert model.evaluate(pairs, verbose=0) == pytest.approx(expected, abs=1e-4)
+    by_distance = kb.BertEmbedder(config, tokenizer=tokenizer, similarity="manhattan")
+    by_distance.compile()
+    with pytest.raises(kb.InputError, match="this one has manhattan"):
+        by_distance.fit(pairs, verbose=0)
+    with pytest.raises(kb.InputError, match="Every pair has the same score"):
+        by_distance.fit(pairs, [1, 1], verbose=0)

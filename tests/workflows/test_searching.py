@@ -54,6 +54,28 @@ def test_a_tables_vectors_are_written_in_its_order(model, folder, tmp_path):
     support.command("run_embedder", init_checkpoint=folder / "embedder", output_dir=tmp_path, **flags)
     np.testing.assert_allclose(np.load(tmp_path / "vectors.npy"), model.embed(["", *PASSAGES], "document"), atol=1e-5)
     assert "/vectors.npy" in (tmp_path / ".gitignore").read_text()
+    rows = map(json.loads, (tmp_path / "predictions.jsonl").read_text().splitlines())
+    assert [(row["id"], row["vector_row"]) for row in rows] == [("empty", 0), *((f"p{n}", n + 1) for n in range(5))]
+
+
+def test_an_answer_that_many_rows_share_is_found_once(folder, tmp_path):
+    (tmp_path / "faq.csv").write_text("id,answer\n" + "".join(f"{row},{PASSAGES[row % 2]}\n" for row in range(10)))
+    flags = {"predict_file": folder / "queries.csv", "corpus_file": tmp_path / "faq.csv", "corpus_column": "answer"}
+    support.command("run_embedder", init_checkpoint=folder / "embedder", output_dir=tmp_path, do_predict=True, **flags)
+    rows = csv.DictReader((tmp_path / "matches.csv").read_text().splitlines())
+    assert sorted(row["match_id"] for row in rows if row["query_id"] == "q0") == ["0", "1"]
+
+
+def test_the_vectors_of_embed_are_those_that_search_expects(model):
+    np.testing.assert_array_equal(model.embed(PASSAGES), model.embed(PASSAGES, "document"))
+    assert model.search(QUERIES, model.embed(PASSAGES)) == model.search(QUERIES, PASSAGES)
+    np.testing.assert_allclose(model.embed(["a cat"], prompt=""), model.embed(["cat"]), atol=1e-6)
+
+
+def test_features_are_not_written_under_another_formats_name(folder, tmp_path, refused):
+    flags = {"init_checkpoint": folder / "embedder", "input_file": folder / "corpus.jsonl"}
+    assert "must end in .jsonl" in refused("extract_features", **flags, output_file=tmp_path / "vectors.parquet")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("reranked", [False, True])
