@@ -33,14 +33,17 @@ def test_ordinary_tables_read_alike(file, content):
     assert (examples.texts, examples.labels, examples.label_names) == ((TEXTS,), LABELS, ("neg", "pos"))
 
 
-def test_what_may_be_a_row_of_totals_is_warned_of(file, caplog):
-    assert read_examples(file("text,score\na,1.5\nTotal,1.5\n")).labels == [1.5, 1.5]
-    assert "line 3 is read as an example" in caplog.text
+@pytest.mark.parametrize("last", ["Total,b,1.5", "Grand total:,,1.5"])
+def test_what_may_be_a_row_of_totals_is_refused_by_line(file, last):
+    with pytest.raises(kb.InputError, match="line 3 looks like a row of totals"):
+        read_examples(file(f"text1,text2,score\na,b,1.5\n{last}\n"))
+    assert read_examples(file("text,score\nTotal,2.5\na,1.5\n")).labels == [2.5, 1.5]
 
 
-def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
+def test_a_stray_quote_in_a_tsv_swallows_nothing(file):
     assert read_examples(file('label\ttext\na\t"open\nb\tshut"\n')).texts == (['"open', 'shut"'],)
-    assert "a quote seems to join some" in caplog.text
+    with pytest.raises(kb.InputError, match="line 2: bad quoting"):
+        read_examples(file('label\ttext\tnote\na\t"open\nb\tshut\tx\n'))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +52,6 @@ def test_a_stray_quote_in_a_tsv_swallows_nothing(file, caplog):
         ("sentence1;sentence2;score\na;b;3,6\nc;d;1\n", {}, [3.6, 1.0]),
         ("text,label\na,1.0\nb,10\nc,1\n", {}, ["1", "10", "1"]),
         ("text,label\na,pos\nb,Pos.\nc,ｐｏｓ\n", {}, ["pos"] * 3),
-        ("text1,text2,score\na,b,1.5\nTotal,,1.5\n", {}, [1.5]),
         ("text,stars\na,4\nb,5\n", {"label_column": "Stars", "task_type": "regression"}, [4.0, 5.0]),
         ('{"text": "a", "labels": ["x", "y"]}\n{"text": "b", "labels": []}', {}, [["x", "y"], []]),
         ("text,labels\na,x|y\nb,\n", {"task_type": "multi_label"}, [["x", "y"], []]),
@@ -199,3 +201,15 @@ def test_swag(file):
 def test_an_answer_may_be_spaced_otherwise_than_its_context():
     question = squad.Question("1", "Who?", "It was Ada\xa0Lovelace.", (("Ada Lovelace", 7),))
     assert squad.training_spans([question], "train.json") == [(question, (7, 19))]
+
+
+def test_a_column_is_not_the_label_just_because_its_values_repeat(file):
+    with pytest.raises(kb.InputError, match="--label_column"):
+        read_examples(file("text,annotator\n" + "a,sam\nb,kim\n" * 3)).require_labels()
+
+
+def test_the_first_line_of_a_lone_column_is_not_taken_for_a_header(file):
+    path = file("Loved it\nnot my cup of tea\nwhat a fine film\n", "new.csv")
+    with pytest.raises(kb.InputError, match="--text_column"):
+        read_examples(path, labelled=False)
+    assert len(read_examples(path, Columns("0"), labelled=False).texts[0]) == 3

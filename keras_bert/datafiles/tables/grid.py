@@ -4,7 +4,6 @@ import abc
 import collections
 import dataclasses
 import itertools
-import json
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,6 +16,7 @@ from keras_bert.datafiles.tables.table import (
     Table,
     TableFile,
     column_names,
+    flat,
     in_parts,
     is_blank,
     plain,
@@ -138,29 +138,25 @@ class Grid(TableFile):
         return row.cells[: self.width] + [""] * (self.width - len(row.cells))
 
     def read(self) -> Table:
-        """Also leaves out the header where it comes again, as in files joined by `cat`, and a last row of totals."""
+        """Also leaves out the header where it comes again, as in files joined by `cat`."""
         table = super().read()
         rows = (Row(line, cells) for line, *cells in zip(table.lines, *table.columns.values(), strict=True))
         header = self.header.texts if self.header else None
-        left_out = {row.line for row in rows if row.texts == header}
-        last = Row(table.lines[-1], [cells[-1] for cells in table.columns.values()])
-        if plain(last.texts[0]) in ("total", "sum"):
-            if all(last.texts):
-                logger.warning(
-                    "%s, line %d is read as an example. If it is a row of totals, remove it.", self.path, last.line
-                )
-            else:
-                logger.warning("%s, line %d: a row of totals is left out.", self.path, last.line)
-                left_out.add(last.line)
+        left_out = {index for index, row in enumerate(rows) if row.texts == header}
+        if plain(str(next(iter(table.columns.values()))[-1])) in ("total", "totals", "grandtotal", "sum"):
+            raise InputError(
+                f"{self.path}, line {table.lines[-1]} looks like a row of totals. Remove it or, if it is an example, "
+                "move it up."
+            )
         if len(left_out) == len(table.lines):
             raise InputError(f"{self.path} has no rows under its header.")
         return table.without(left_out)
 
 
 def extended_rows(header: list[Cell] | None, parts: Iterable[Extended]) -> Iterator[list[Cell]]:
-    """The rows to write. A cell cannot hold a list, so that becomes JSON."""
+    """The rows to write."""
     for number, (table, added, _) in enumerate(parts):
         if number == 0 and header:
             yield [*header, *added]
         for own, *cells in zip(table.rows, *added.values(), strict=True):
-            yield own + [json.dumps(cell, ensure_ascii=False) if isinstance(cell, list) else cell for cell in cells]
+            yield own + list(map(flat, cells))
