@@ -32,8 +32,8 @@ def define(f: flags.Flags) -> None:
     f.text("task_name", "The GLUE task whose layout the files have.")
     f.real("temperature", "Softens the teacher's probabilities.", 2.0, low=1e-3)
     f.real("label_weight", "The true label's share of a labelled example's target.", 0.25, high=1)
-    f.whole("eval_batch_size", "Examples in one batch of the comparison.", 32)
-    f.whole("predict_batch_size", "Examples in one batch for the teacher.", 32)
+    f.whole("eval_batch_size", "Examples in one batch of the comparison.")
+    f.whole("predict_batch_size", "Examples in one batch for the teacher.")
 
 
 def read_sentences(f: flags.Flags, teacher: BertTagger, path: str, labelled: bool) -> TaggedText:

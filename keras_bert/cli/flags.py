@@ -194,7 +194,7 @@ def training(f: Flags) -> None:
     f.whole("freeze_layers", "Fix the embeddings and this many blocks. -1 fixes the whole encoder.", 0, -1)
     f.whole("gradient_accumulation_steps", "Split each replica's batch into this many parts, to save memory.")
     f.switch("recompute", "Compute activations again in the backward pass, to save memory.")
-    f.switch("jit_compile", "Compile the step with XLA. By default on a GPU or TPU, and not on a CPU.", None)
+    f.switch("jit_compile", "Compile the step with XLA. By default on a TPU, and on a GPU if that ends sooner.", None)
     f.whole("steps_per_execution", "Steps between reports and checks: 1, or on a TPU --iterations_per_loop.")
     f.whole("iterations_per_loop", "Steps per execution on a TPU. Ignored elsewhere.", 1000)
     f.whole("save_checkpoints_steps", "Steps between checkpoints.", 1000)
@@ -210,12 +210,13 @@ def training(f: Flags) -> None:
     f.whole("num_tpu_cores", IGNORED, 8)
 
 
-def stages(f: Flags, *names: str) -> None:
+def stages(f: Flags, *names: str, batch_size: int | None = None) -> None:
     helps = {"train": "Train.", "eval": "Score the model.", "predict": "Write predictions."}
+    by_default = "" if batch_size else " By default, as many as suit the device."
     for name in names:
         f.switch(f"do_{name}", helps[name])
         if name != "train":
-            f.whole(f"{name}_batch_size", f"Examples in one batch of --do_{name}.", 8)
+            f.whole(f"{name}_batch_size", f"Examples in one batch of --do_{name}.{by_default}", batch_size)
 
 
 def fine_tuning(f: Flags, *names: str) -> None:

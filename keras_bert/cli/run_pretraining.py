@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 def define(f: flags.Flags) -> None:
     flags.training(f)
-    flags.stages(f, "train", "eval")
+    flags.stages(f, "train", "eval", batch_size=8)
     f.text("input_file", "The shards: globs, folders or name@N, separated by commas.", required=True)
     f.text("eval_file", "Held-out shards, scored at each checkpoint. Without it, --do_eval reads --input_file.")
     f.whole("max_predictions_per_seq", "Read from the shards; if given, checked against them.")

@@ -1,6 +1,5 @@
 """Classification and regression, of single texts and of pairs."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -32,8 +31,6 @@ from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import HeadStart
-
-logger = logging.getLogger(__name__)
 
 _PROBLEM_TYPES = {
     CLASSES: "single_label_classification",
@@ -169,7 +166,7 @@ class BertClassifier(LabelledTask):
         if self.is_regression and (top_k or with_probabilities):
             raise InputError("A model with one output gives a score, not labels with probabilities.")
         if self.text_pairs and isinstance(texts, list) and texts and isinstance(texts[0], str):
-            logger.warning("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
+            raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         by_row: dict[int, Any] = {}
         for rows, results in self.predict_batches(texts, batch_size, self.finish):
             by_row.update(zip(rows.tolist(), self._labels(results, top_k, with_probabilities), strict=True))

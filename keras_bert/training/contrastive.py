@@ -1,6 +1,7 @@
 """Losses for sentence vectors.
 
 Each takes all the vectors of the global batch, [examples, texts, dimensions], and which of the examples are real.
+They compare vectors by their dot products, which are cosines if the caller has normalised them.
 """
 
 import tensorflow as tf
@@ -15,7 +16,7 @@ def in_batch_negatives(
 
     A text is no negative for a query if it is that query itself, or if any example pairs it with the same query.
     """
-    keys, vectors = tf.where(tf.reshape(is_real, [-1, 1]), keys, 0), tf.math.l2_normalize(vectors, -1)
+    keys = tf.where(tf.reshape(is_real, [-1, 1]), keys, 0)
     candidates = tf.reshape(tf.transpose(vectors[:, 1:], [1, 0, 2]), [-1, tf.shape(vectors)[2]])  # Passages first.
     scores = scale * tf.matmul(vectors[:, 0], candidates, transpose_b=True)  # [queries, candidates]
 
@@ -29,9 +30,8 @@ def in_batch_negatives(
 
 
 def cosent(scores: tf.Tensor, vectors: tf.Tensor, scale: float, is_real: tf.Tensor | bool = True) -> tf.Tensor:
-    """CoSENT (Su, 2022), one number for the batch: a pair with a higher score should have the higher cosine."""
-    vectors = tf.math.l2_normalize(vectors, -1)
-    cosines = scale * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], -1)
+    """CoSENT (Su, 2022), one number for the batch: a pair with a higher score should be more alike."""
+    products = scale * tf.reduce_sum(vectors[:, 0] * vectors[:, 1], -1)
     is_lower = (scores[:, None] < scores) & is_real & tf.reshape(is_real, [-1, 1])
-    excess = tf.where(is_lower, cosines[:, None] - cosines, MASKED)
+    excess = tf.where(is_lower, products[:, None] - products, MASKED)
     return tf.reduce_logsumexp(tf.concat([[0.0], tf.reshape(excess, [-1])], 0))

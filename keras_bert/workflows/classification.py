@@ -143,7 +143,7 @@ class Classification(LogitRoutine[BertClassifier, Examples]):
     def texts(self, model: BertClassifier, examples: Examples) -> Texts:
         return self.rows(model, examples).x
 
-    def predict(self, model: BertClassifier, examples: Examples, batch_size: int) -> Any:
+    def predict(self, model: BertClassifier, examples: Examples, batch_size: int | None) -> Any:
         """Logits, or for classes that are to be scored only their `Verdicts`."""
         if examples.labels is None or model.labels.kind != CLASSES:
             return super().predict(model, examples, batch_size)

@@ -97,7 +97,7 @@ def _student(job: FineTuning, teacher: Model, layers: Sequence[int], settings: S
 
 
 def _taught(
-    teacher: Model, student: Model, data: Sequence[Teaching], lesson: Lesson, batch_size: int
+    teacher: Model, student: Model, data: Sequence[Teaching], lesson: Lesson, batch_size: int | None
 ) -> in_memory.Data:
     """Targets are for examples or words, never tokens, so the two models need not share a vocabulary."""
     targets = []
@@ -137,14 +137,14 @@ def _loss(space: LabelSpace, lesson: Lesson) -> LossFunction:
     return lambda targets, logits: scale**2 * USUAL_LOSSES[space.kind](targets, logits / scale)
 
 
-def _assess(model: Model, dev: Teaching, batch_size: int) -> Results:
+def _assess(model: Model, dev: Teaching, batch_size: int | None) -> Results:
     if isinstance(model, BertTagger) and isinstance(dev, TaggedText):
         return _timed(Tagging(), model, dev, len(dev.sentences), batch_size)
     assert isinstance(model, BertClassifier) and isinstance(dev, Examples)
     return _timed(Classification(), model, dev, len(dev.texts[0]), batch_size)
 
 
-def _timed(routine: Routine[M, D, P], model: M, dev: D, count: int, batch_size: int) -> Results:
+def _timed(routine: Routine[M, D, P], model: M, dev: D, count: int, batch_size: int | None) -> Results:
     scores = routine.score(model, dev, routine.predict(model, dev, batch_size))
     scores.pop("document_context", None)
     started = time.perf_counter()

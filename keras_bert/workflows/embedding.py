@@ -106,7 +106,7 @@ class Embedding(Routine[BertEmbedder, SearchData, list[Any]]):
         data = Data(examples.texts, examples.scores) if isinstance(examples, ScoredPairs) else Data(examples.examples)
         return model.feeder().rows(data)
 
-    def predict(self, model: BertEmbedder, examples: SearchData, batch_size: int) -> list[Any]:
+    def predict(self, model: BertEmbedder, examples: SearchData, batch_size: int | None) -> list[Any]:
         """Batches go by token count, whatever `batch_size` is."""
         if isinstance(examples, ScoredPairs):
             firsts, seconds = (model.embed(texts, model.default_prompt_name or "") for texts in examples.texts)
@@ -150,7 +150,9 @@ class Embedding(Routine[BertEmbedder, SearchData, list[Any]]):
         if self.prompt_name not in (None, *model.prompts):
             raise InputError(f"--prompt_name must be one of the model's prompts: {', '.join(model.prompts) or 'none'}.")
 
-    def predict_table(self, model: BertEmbedder, table: TextTable, batch_size: int, workspace: Workspace) -> None:
+    def predict_table(
+        self, model: BertEmbedder, table: TextTable, batch_size: int | None, workspace: Workspace
+    ) -> None:
         if self.search.corpus:
             self.search.write_matches(model, table, workspace.path(MATCHES))
         else:

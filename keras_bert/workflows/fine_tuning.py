@@ -58,8 +58,8 @@ class FineTuning:
     gradient_accumulation_steps: int | None = None
     warmup_proportion: float = 0.1
     max_seq_length: int | None = None
-    eval_batch_size: int = 8
-    predict_batch_size: int = 8
+    eval_batch_size: int | None = None
+    predict_batch_size: int | None = None
     keep_best: bool = False
     early_stopping_patience: int | None = None
     best_metric: str | None = None

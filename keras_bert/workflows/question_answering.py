@@ -96,7 +96,7 @@ class Answering(Routine[BertQuestionAnswerer, SquadFile, Candidates]):
         texts = [each.question for each in questions], [each.context for each in questions]
         return model.feeder().rows(Data(texts, list(offsets)))
 
-    def predict(self, model: BertQuestionAnswerer, examples: SquadFile, batch_size: int) -> Candidates:
+    def predict(self, model: BertQuestionAnswerer, examples: SquadFile, batch_size: int | None) -> Candidates:
         questions = examples.questions
         return model.candidates([each.question for each in questions], [each.context for each in questions], batch_size)
 

@@ -57,7 +57,7 @@ class Routine(Generic[M, D, P]):
         """How often each of the model's labels is the true one."""
         raise InputError("--class_weight needs one class for each example or word, which this task does not have.")
 
-    def predict(self, model: M, examples: D, batch_size: int) -> P:
+    def predict(self, model: M, examples: D, batch_size: int | None) -> P:
         raise NotImplementedError
 
     def score(self, model: M, examples: D, predictions: P) -> Results:
@@ -76,7 +76,7 @@ class Routine(Generic[M, D, P]):
     def check_table(self, model: M, table: Unlabelled[Any]) -> None:
         """Refuses a table to predict that the model cannot take."""
 
-    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
+    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int | None, workspace: Workspace) -> None:
         """Predicts and writes, a part at a time."""
         raise NotImplementedError
 
@@ -97,7 +97,7 @@ class LogitRoutine(Routine[M, D, np.ndarray]):
     def check(self, model: M, examples: D) -> None:
         Truncation().count(model, self.texts(model, examples)).report(examples.name, model.max_seq_length)
 
-    def predict(self, model: M, examples: D, batch_size: int) -> np.ndarray:
+    def predict(self, model: M, examples: D, batch_size: int | None) -> np.ndarray:
         texts = self.texts(model, examples)
         return np.asarray(model.predictor().run_on_texts(model.read, texts, batch_size))
 
@@ -105,7 +105,7 @@ class LogitRoutine(Routine[M, D, np.ndarray]):
         for name, lines in self.finish(model, predictions).lines.items():
             files.write_text(workspace.path(name), "".join(lines))
 
-    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
+    def predict_table(self, model: M, table: Unlabelled[Any], batch_size: int | None, workspace: Workspace) -> None:
         truncation = Truncation()
 
         def predict(inputs: object) -> Predicted:

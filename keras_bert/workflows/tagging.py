@@ -106,7 +106,7 @@ class Tagging(Routine[BertTagger, Labelled, Predictions]):
     def class_counts(self, model: BertTagger, examples: Labelled) -> np.ndarray:
         return np.bincount(model.labels.encode(list(itertools.chain(*self.words(model, examples).require_tags()))))
 
-    def predict(self, model: BertTagger, examples: Labelled, batch_size: int) -> Predictions:
+    def predict(self, model: BertTagger, examples: Labelled, batch_size: int | None) -> Predictions:
         if isinstance(examples, SpannedText):
             return model.tag_units(examples.texts, batch_size)
         if not self.document_context:
@@ -155,7 +155,9 @@ class Tagging(Routine[BertTagger, Labelled, Predictions]):
         if isinstance(table.file, ConllFile):
             self.check(model, next(table.parts()))
 
-    def predict_table(self, model: BertTagger, table: Unlabelled[Any], batch_size: int, workspace: Workspace) -> None:
+    def predict_table(
+        self, model: BertTagger, table: Unlabelled[Any], batch_size: int | None, workspace: Workspace
+    ) -> None:
         def tag(text: TaggedText) -> Predicted:
             return Predicted({"tags": _tags(self.predict(model, text, batch_size))}, {})
 

@@ -131,9 +131,9 @@ def test_a_peft_adapter_is_not_passed_over(published):
         kb.BertClassifier.from_pretrained(published)
 
 
-def test_a_model_for_pairs_warns_of_single_texts(published, caplog):
-    kb.BertClassifier.from_pretrained(published, text_pairs=True).classify(["who sat", "the cat"])
-    assert "reads pairs" in caplog.text
+def test_a_model_for_pairs_refuses_single_texts(published):
+    with pytest.raises(kb.InputError, match="reads pairs"):
+        kb.BertClassifier.from_pretrained(published, text_pairs=True).classify(["who sat", "the cat"])
 
 
 def test_added_tokens_grow_the_embedding_table(tmp_path, tokenizer):
