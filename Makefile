@@ -5,7 +5,7 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test test-slow lint benchmark benchmark-tokenizers benchmark-data-prep benchmark-python
-.PHONY: benchmark-pretraining benchmark-requests benchmark-input benchmark-defaults test-gpu benchmark-gpu
+.PHONY: benchmark-pretraining benchmark-requests benchmark-input benchmark-startup benchmark-defaults test-gpu benchmark-gpu
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
@@ -24,7 +24,7 @@ CUDA := $(if $(filter 0,$(HAS_GPU)),,.venv/cuda)
 
 test-gpu: .venv/installed $(CUDA)
 	$(if $(CUDA),$(BIN)/python -c "import tensorflow as tf; assert tf.config.list_physical_devices('GPU'), 'TensorFlow sees no GPU.'")
-	TF_FORCE_GPU_ALLOW_GROWTH=true $(BIN)/python -m pytest tests/training/test_compiled.py $(if $(CUDA),-m "")
+	$(BIN)/python -m pytest tests/layers tests/training/test_accelerators.py tests/training/test_compiled.py $(if $(CUDA),-m "")
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -52,6 +52,9 @@ benchmark-requests: .venv/installed
 
 benchmark-defaults: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.defaults $(ARGS)
+
+benchmark-startup: .venv/installed
+	$(BIN)/python -m benchmarks.startup $(ARGS)
 
 benchmark-input: .venv/installed
 	$(BIN)/python -m benchmarks.worker_input

@@ -168,13 +168,19 @@ def torch_infer(turns: Turns, dtype: str) -> None:
         turns.answer_with(lambda batch: model(**{name: torch.tensor(ids) for name, ids in encode(batch).items()}))
 
 
-def _torch_train(turns: Turns, model: Any, batches: list[dict[str, np.ndarray]], dtype: str) -> None:
+def _torch_train(
+    turns: Turns,
+    model: Any,
+    batches: list[dict[str, np.ndarray]],
+    dtype: str,
+    loss_of: Callable[..., Any] = lambda model, batch: model(**batch).loss,
+) -> None:
     import torch
 
     optimizer = torch.optim.AdamW(model.train().parameters(), 2e-5, fused=True)
     for _, batch in zip(turns, batches, strict=False):
         with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
-            loss = model(**{name: torch.tensor(value) for name, value in batch.items()}).loss
+            loss = loss_of(model, {name: torch.tensor(value) for name, value in batch.items()})
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
@@ -192,20 +198,13 @@ def torch_fine_tune(turns: Turns, dtype: str) -> None:
 def torch_pretrain(turns: Turns, dtype: str) -> None:
     import transformers
 
-    def convert(record: Batch) -> dict[str, np.ndarray]:
-        labels = np.full_like(record["input_ids"], -100)
-        np.put_along_axis(labels, np.array(record["masked_lm_positions"]), record["masked_lm_ids"], 1)
-        labels[:, 0] = -100  # Padded predictions point here.
-        names = zip(
-            [*_INPUTS, "next_sentence_label"],
-            ("input_ids", "input_mask", "segment_ids", "next_sentence_labels"),
-            strict=True,
-        )
-        return {theirs: np.array(record[ours]) for theirs, ours in names} | {"labels": labels}
+    from benchmarks.gpu_peer import pretraining_loss
 
-    _torch_train(
-        turns, transformers.BertForPreTraining.from_pretrained(BASE), list(map(convert, turns.work["records"])), dtype
-    )
+    names = {"input_mask": "attention_mask", "segment_ids": "token_type_ids"}
+    records = [
+        {names.get(name, name): np.array(each) for name, each in batch.items()} for batch in turns.work["records"]
+    ]
+    _torch_train(turns, transformers.BertForPreTraining.from_pretrained(BASE), records, dtype, pretraining_loss)
 
 
 def _hub_classifier(turns: Turns) -> tuple[Any, Callable[[Batch], dict[str, np.ndarray]]]:

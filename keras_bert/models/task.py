@@ -38,7 +38,7 @@ from keras_bert.training import recipe as recipes
 from keras_bert.training.callbacks import Callbacks, as_list, to_numbers
 from keras_bert.training.objectives import Objective, by_output
 from keras_bert.training.optimizer import create_optimizer, follows_fit, prepare_schedule
-from keras_bert.training.predictor import Arrays, Finish, Logits, BatchOutputs, Predictor
+from keras_bert.training.predictor import Arrays, BatchOutputs, Finish, Logits, Predictor
 from keras_bert.training.runner import StepRunner
 from keras_bert.training.step import Step
 from keras_bert.training.stock_losses import LossSpec

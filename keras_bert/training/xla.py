@@ -26,7 +26,7 @@ class Compilation:
 
     def __init__(self, strategy: tf.distribute.Strategy) -> None:
         self._strategy = strategy
-        self.request(devices.is_tpu(strategy))
+        self.request("auto")
 
     def request(self, requested: bool | str) -> None:
         if requested not in (True, False, "auto"):
