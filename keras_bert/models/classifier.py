@@ -260,7 +260,7 @@ class BertClassifier(LabelledTask):
         max_tokens = room + (self.max_windows - 1) * stride
         *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in self._prompted(texts))
         prefix = lead[0].at_most(lead_limit) if lead else None
-        return windows.slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, not self.jit_compile)
+        return windows.slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, pad_to_longest=True)
 
     def is_truncated(self, texts: Texts) -> tf.Tensor:
         return self._windows(texts).truncated if self.max_windows > 1 else super().is_truncated(self._prompted(texts))

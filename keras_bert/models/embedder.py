@@ -208,7 +208,7 @@ class BertEmbedder(BertTask):
 
     def _read_after(self, prompts: tf.Tensor, texts: tf.Tensor) -> Inputs:
         tokenizer = self.require_tokenizer()
-        inputs = pack_texts(tokenizer, (self._cased(prompts + texts),), self.max_seq_length, not self.jit_compile)
+        inputs = pack_texts(tokenizer, (self._cased(prompts + texts),), self.max_seq_length, pad_to_longest=True)
         if not self.include_prompt:
             lengths = tf.cast(tokenizer.call(self._cased(prompts)).row_lengths(), tf.int32)
             inputs[_POOLED_FROM] = tf.where(prompts == "", 0, 1 + lengths)  # [CLS] counts as the prompt's.

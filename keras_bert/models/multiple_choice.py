@@ -61,7 +61,7 @@ class BertMultipleChoice(BertTask):
         length, (batch, count) = max_length or self.max_seq_length, shape_of(choices)
         repeated = to_tokens(tokenizer, text, length).take_rows(tf.repeat(tf.range(batch), count))
         pairs = repeated, tf.reshape(choices, [-1])
-        rows = pack_texts(tokenizer, pairs, length, pad_to_longest=not self.jit_compile)
+        rows = pack_texts(tokenizer, pairs, length, pad_to_longest=True)
         given = tf.cast(choices != "", tf.int32)[..., None]
         return {name: tf.reshape(column, [batch, count, shape_of(column)[1]]) * given for name, column in rows.items()}
 

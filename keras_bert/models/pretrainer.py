@@ -142,7 +142,7 @@ class BertPretrainer(BertTask):
 
     def read(self, texts: Texts) -> Inputs:
         tokenizer = self.require_tokenizer().keeping_special_tokens()
-        return pack_texts(tokenizer, texts, self.max_seq_length, not self.jit_compile)
+        return pack_texts(tokenizer, texts, self.max_seq_length, pad_to_longest=True)
 
     def is_truncated(self, texts: Texts) -> tf.Tensor:
         return is_truncated(self.require_tokenizer().keeping_special_tokens(), texts, self.max_seq_length)

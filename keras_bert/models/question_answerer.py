@@ -145,8 +145,8 @@ class BertQuestionAnswerer(BertTask):
         """The best spans for each question."""
         parts, predictor = [], self.predictor()
         for part in predictor.parts(to_segments((list(questions), list(contexts)))):
-            found, tokens = predictor.on_host(self.encoding().slide, *part, None, not self.jit_compile)
-            logits = tf.constant(predictor.run(found.inputs, batch_size))
+            found, tokens = predictor.on_host(self.encoding().slide, *part, None, True)
+            logits = windowed.logits_of(self, found, batch_size)
             parts.append(predictor.on_host(self._best_spans, logits, found, tokens, part[1]))
         return answer_spans.Candidates(*(tf.concat(columns, 0) for columns in zip(*parts, strict=True)))
 

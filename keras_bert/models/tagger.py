@@ -137,7 +137,7 @@ class BertTagger(LabelledTask):
         predictor = self.predictor()
         for part in predictor.parts(to_strings(list(texts))):
             split = predictor.on_host(self._split, part)
-            yield predictor.on_host(self._annotate, split, tf.constant(predictor.run(split.windows.inputs, batch_size)))
+            yield predictor.on_host(self._annotate, split, windowed.logits_of(self, split.windows, batch_size))
 
     def tag_words(
         self, sentences: Sequence[Sequence[str]], batch_size: int | None = None, with_probabilities: bool = False
@@ -165,18 +165,16 @@ class BertTagger(LabelledTask):
         parts, predictor = [], self.predictor()
         for part in predictor.parts(to_sentences(sentences)):
             split, found = predictor.on_host(self._read_words, part)
-            parts.append(
-                predictor.on_host(self._by_word, split, found, tf.constant(predictor.run(found.inputs, batch_size)))
-            )
+            parts.append(predictor.on_host(self._by_word, split, found, windowed.logits_of(self, found, batch_size)))
         return parts[0] if len(parts) == 1 else tf.concat(parts, 0)
 
     def _read_words(self, sentences: tf.RaggedTensor) -> tuple[words.Words, windows.Windows]:
         split = words.from_lists(self.require_tokenizer(), sentences)
-        return split, self.encoding().slide(split, pad_to_longest=not self.jit_compile)
+        return split, self.encoding().slide(split, pad_to_longest=True)
 
     def _split(self, texts: tf.Tensor, max_tokens: int | None = None) -> _SplitTexts:
         split, starts, ends = words.from_texts(self.require_tokenizer(), texts, max_tokens, self.unit)
-        return _SplitTexts(texts, split, starts, ends, self.encoding().slide(split, max_tokens, not self.jit_compile))
+        return _SplitTexts(texts, split, starts, ends, self.encoding().slide(split, max_tokens, pad_to_longest=True))
 
     def _by_word(self, split: words.Words, found: windows.Windows, logits: tf.Tensor) -> tf.RaggedTensor:
         return tf.gather(found.per_token(logits, tf.size(split.ids.values)), split.first_tokens)

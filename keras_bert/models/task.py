@@ -177,7 +177,7 @@ class BertTask(Pretrained):
 
     def read(self, texts: Texts) -> Inputs:
         """Graph code from one or two vectors of strings to the inputs of `call`."""
-        return pack_texts(self.require_tokenizer(), texts, self.max_seq_length, not self.jit_compile)
+        return pack_texts(self.require_tokenizer(), texts, self.max_seq_length, pad_to_longest=True)
 
     def finish(self, logits: Logits) -> Outputs:
         """Graph code from what `call` gives to what a client gets. By default, what the label spaces decode."""

@@ -7,6 +7,7 @@ from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask
 from keras_bert.text.packing import Inputs
 from keras_bert.text.tokenizer import BertTokenizer
+from keras_bert.text.windows import Windows
 
 
 def stride_for(max_seq_length: int, doc_stride: int | None) -> int:
@@ -28,6 +29,13 @@ def admitted(texts: tf.Tensor, tokenizer: BertTokenizer, options: ExportOptions)
 
     is_large = tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64)) > options.limits.max_tokens
     return options.limits.enforce("max_tokens", tf.cond(is_large, count, lambda: tf.constant(0, tf.int64)), texts)
+
+
+def logits_of(model: BertTask, windows: Windows, batch_size: int | None) -> tf.Tensor:
+    """[windows, length, outputs]. A compiled model's own may be longer."""
+    logits = model.predictor().run(windows.inputs, batch_size)
+    with tf.device("CPU"):
+        return tf.constant(logits[:, : windows.tokens.shape[1]])
 
 
 def logits_signature(model: BertTask) -> Signature:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from keras_bert.corpus.dataset import RecordBatches
 from keras_bert.errors import InputError
-from keras_bert.feeding import in_memory, streams
+from keras_bert.feeding import ids, in_memory, streams
 from keras_bert.feeding.feeder import Feeder, is_in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.internals import is_default, monitor_mode
@@ -92,10 +92,12 @@ def predict(
 ) -> Arrays:
     """Logits in the order of `x`, with Keras's callbacks around each batch. They keep the length of the ids."""
     predictor, feeder = model.predictor(), model.feeder(batch_size, labelled=False)
+    cut = False
     if is_in_memory(x):
         rows = feeder.rows(Data(x)).x
         size = feeder.batch_size if batch_size or steps or predictor.scale == 1 else None
         rows = tf.nest.map_structure(lambda column: column[: steps * size], rows) if steps else rows
+        cut = model.jit_compile and not ids.has_ids(rows)  # Or each part of the texts would be compiled anew.
         counts = map(in_memory.count_examples, in_memory.in_parts(rows, predictor.scale))
         total = sum(-(-count // size) for count in counts) if size else None
         parts = (predictor.on_host(feeder.encode, Data(part)).x for part in predictor.parts(rows))
@@ -106,7 +108,7 @@ def predict(
 
     model.stop_predicting, results = False, []
     callbacks.on_predict_begin()
-    for step, result in enumerate(predictor.batches(parts, size, cut=False)):
+    for step, result in enumerate(predictor.batches(parts, size, cut=cut)):
         callbacks.on_predict_batch_begin(step)
         results.append(result)
         callbacks.on_predict_batch_end(step, {"outputs": result[1]})

@@ -116,7 +116,7 @@ class Predictor:
             batch_size: By default, rows are batched by their token count, as suits the device.
             finish: Graph code to apply to the logits.
             instead: Graph code to run in place of the model, uncompiled and on one device.
-            cut: Whether a batch may be cut to its longest row.
+            cut: Whether a batch may be given another length that holds its longest row.
         """
         first, waiting = 0, None
         for inputs in parts:
@@ -124,7 +124,7 @@ class Predictor:
             if instead or not self._is_worth_compiling(columns["input_mask"]):
                 started = self._start_uncompiled(columns, batch_size, finish, instead, cut)
             else:
-                started = self._start_compiled(columns, batch_size, finish)
+                started = self._start_compiled(columns, batch_size, finish, cut)
             for rows, read in started:
                 if waiting:
                     yield waiting[0], waiting[1]()
@@ -162,7 +162,7 @@ class Predictor:
             yield rows, functools.partial(_read, outputs, slice(len(rows)))
 
     def _start_compiled(
-        self, columns: _Columns, batch_size: int | None, finish: Finish | None
+        self, columns: _Columns, batch_size: int | None, finish: Finish | None, cut: bool
     ) -> Iterator[tuple[np.ndarray, Callable[[], Arrays]]]:
         """Rows keep their order: slots skip the padding, and mixed batches have much the same number of tokens."""
         replicas, mask = self._strategy.num_replicas_in_sync, columns["input_mask"]
@@ -175,7 +175,7 @@ class Predictor:
 
         def compiled(batch: _Columns, need: Shape) -> Callable[[], Arrays]:
             marked, shape = (batch, np.ones(len(batch["input_mask"]), bool)), self._buckets.shape_for(need)
-            encoding, lengths_vary = self._model.encoding(), len(self._lengths) > 1
+            encoding, lengths_vary = self._model.encoding(), cut or len(self._lengths) > 1
             [(inputs, is_real)], budget = shaping.padded([marked], shape, replicas, encoding, lengths_vary)
             with tf.device("CPU"):
                 inputs = tf.nest.map_structure(tf.constant, inputs)
