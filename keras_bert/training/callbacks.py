@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 0.5
 
 
 def to_numbers(logs: Mapping[str, tf.Tensor]) -> dict[str, Any]:
-    return {name: value.numpy() if value.shape else float(value) for name, value in logs.items()}
+    return {name: value.numpy() if value.shape.rank else float(value) for name, value in logs.items()}
 
 
 class TakesTensors(keras.callbacks.Callback):

@@ -92,7 +92,7 @@ def test_a_callback_gets_each_steps_own_logs(compiled):
     compiled.fit(texts, labels, batch_size=8, shuffle=False, verbose=0, callbacks=[watcher])
     logits = compiled(kb.BertPreprocessor(compiled.tokenizer, 16)(texts))
     losses = tf.nn.sparse_softmax_cross_entropy_with_logits([int(each == "good") for each in labels], logits)
-    assert all(type(logs) is dict for logs in seen)
+    assert all(type(logs) is dict and type(logs["loss"]) is float for logs in seen)
     np.testing.assert_allclose([logs["loss"] for logs in seen], (np.cumsum(losses) / np.arange(1, 97))[7::8], 1e-5)
 
 
