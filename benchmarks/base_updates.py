@@ -10,7 +10,7 @@ import keras_bert as kb
 from benchmarks.common import data_path
 from benchmarks.protocol import BASE
 from keras_bert.corpus.dataset import Shards
-from keras_bert.workflows.recipes import FastRecipe
+from keras_bert.workflows.fast_recipe import FastRecipe
 
 STEPS, BATCH_SIZE = 30, 2
 

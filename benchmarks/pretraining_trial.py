@@ -12,9 +12,9 @@ import tensorflow as tf
 
 import keras_bert as kb
 from keras_bert.corpus.dataset import Shards
-from keras_bert.runs.loop import TrainingOptions
+from keras_bert.training.recipe import Plan
+from keras_bert.workflows.fast_recipe import FastRecipe
 from keras_bert.workflows.pretraining import PretrainingJob, start_weights
-from keras_bert.workflows.recipes import FastRecipe
 
 BATCH_TOKENS = 2048
 
@@ -66,17 +66,14 @@ def run(trial: Trial, data_folder: pathlib.Path, output_dir: pathlib.Path) -> No
     assert train.vocabulary
     config = kb.BertConfig.preset(trial.size, vocab_size=len(train.vocabulary), causal=trial.left_to_right)
     config = config.replace(num_hidden_layers=trial.blocks or config.num_hidden_layers)
-    job = PretrainingJob(train_file, num_warmup_steps=trial.steps // 10)
-    options = TrainingOptions(learning_rate=trial.rate or 0)
+    job = PretrainingJob(train_file)
+    plan = Plan(learning_rate=trial.rate, num_train_steps=trial.steps, num_warmup_steps=trial.steps // 10)
     if trial.rate is None:
-        job, options = dataclasses.replace(FastRecipe.for_model(config, trial.steps), **trial.changes).apply(
-            job, options
-        )
+        job, plan = dataclasses.replace(FastRecipe.for_model(config, trial.steps), **trial.changes).apply(job, plan)
 
     keras.utils.set_random_seed(0)
     model = kb.BertPretrainer(config, kb.BertTokenizer(train.vocabulary), trial.next_sentence, job.dropout)
-    schedule = options.learning_rate, trial.steps, job.num_warmup_steps
-    model.compile(kb.create_optimizer(*schedule, options.optimizer, decay_proportion=options.decay_proportion))
+    model.compile(plan.create_optimizer(model))
     curve = Curve(Shards(held_out_file, held_out=True))
     start_weights(model, job, train, seed=0)
     masking = train.masking_rule(**job.masking_changes) if job.masking_changes else None

@@ -198,9 +198,10 @@ def test_commands_keep_their_flags(interface):
 
 
 @pytest.mark.slow
-def test_fine_tuning_that_the_released_code_began_is_finished_alike(data, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("commit", RELEASES)
+def test_fine_tuning_that_the_released_code_began_is_finished_alike(commit, data, tmp_path, monkeypatch, capsys):
     """The release runs each job twice, once to the end and once to its first snapshot. This code takes that one up."""
-    archive = subprocess.run(["git", "archive", "25f4f99", "keras_bert"], cwd=support.ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit, "keras_bert"], cwd=support.ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("the released commit is not in this clone")
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=tmp_path, check=True)
@@ -214,15 +215,28 @@ def test_fine_tuning_that_the_released_code_began_is_finished_alike(data, tmp_pa
         "answers": ("run_squad", json.dumps({"data": [{"paragraphs": paragraphs}]})),
         "choices": ("run_multiple_choice", "sent1,ending0,ending1,label\n" + "a dog,ran,flew,0\n" * 4),
     }
+    rows = "text,label\n" + "".join(f"{text},{label}\n" for text, label in zip(*support.reviews(100), strict=True))
+    spans = json.dumps({"text": "Ada playing.", "label": [[0, 3, "PER"]]}) + "\n"
+    best = {"keep_best": True, "do_eval": True, "eval_file": "best", "class_weight": "balanced", "train_batch_size": 30}
+    more = {}
+    if commit != RELEASES[0]:
+        files |= {"best": ("run_classifier", rows), "spans": ("run_tagger", spans * 4)}
+        files["search"] = "run_embedder", "question,answer\nwho,a cat\nwhere,paris\nis,a dog\nwas,a bird\n"
+        more["best"] = best
+    if commit == RELEASES[2]:
+        files |= {"held_out": ("run_classifier", rows), "original": files["classes"]}
+        more |= {"held_out": {"calibrate": True, "train_batch_size": 30}, "original": {"recipe": "original"}}
     pace = {"train_batch_size": 2, "num_train_epochs": 2, "save_checkpoints_steps": 2, "learning_rate": 0.01}
     jobs = {}
     for name, (command, text) in files.items():
         (tmp_path / name).write_text(text)
-        jobs[name] = [command, *support.flags(init_checkpoint="start", train_file=name, do_train=True, **pace)]
+        flags = {"init_checkpoint": "start", "train_file": name, "do_train": True, **pace, **more.get(name, {})}
+        jobs[name] = [command, *support.flags(**flags)]
+    saver = "training.checkpoints import" if commit == RELEASES[0] else "runs.snapshots import Snapshots as"
     script = f"""
 import keras_bert as kb
 from keras_bert.cli.main import main
-from keras_bert.training.checkpoints import Checkpoints
+from keras_bert.{saver} Checkpoints
 config = kb.BertConfig({len(support.VOCAB)}, 16, 1, 2, 32, max_position_embeddings=64)
 kb.BertEncoder(config, kb.BertTokenizer({str(data / "vocab.txt")!r}, True)).save_pretrained("start")
 save = Checkpoints.save

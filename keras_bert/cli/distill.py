@@ -14,7 +14,6 @@ from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.storage import files
 from keras_bert.text.words import PIECE, WORD
 from keras_bert.workflows.distillation import Lesson, Model, Teaching, distill
-from keras_bert.workflows.tagging import Tagging
 
 
 def define(f: flags.Flags) -> None:
@@ -38,7 +37,7 @@ def define(f: flags.Flags) -> None:
 
 def read_sentences(f: flags.Flags, teacher: BertTagger, path: str, labelled: bool) -> TaggedText:
     if labelled:
-        return Tagging().words(teacher, read_tagged(path, f.fill(Columns), f.tag_column))
+        return teacher.words_of(read_tagged(path, f.fill(Columns), f.tag_column))
     found = open_untagged(path, f.fill(Columns), "text" if files.suffix(path) == ".txt" else "auto")
     if isinstance(found.file, ConllFile):
         sentences = [words for part in found.parts() for words in part.sentences]

@@ -12,13 +12,13 @@ from keras_bert.config.bert_config import MIN_SEQ_LENGTH, PRESETS
 from keras_bert.datafiles.corpus import FORMATS
 from keras_bert.datafiles.label_cells import KINDS
 from keras_bert.errors import InputError
-from keras_bert.runs.loop import TrainingOptions
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.run import RunOptions
 from keras_bert.runs.workspace import Workspace
 from keras_bert.training import devices
 from keras_bert.training.optimizer import OPTIMIZERS
 from keras_bert.training.precision import DTYPES
-from keras_bert.training.recipe import AUTO, ORIGINAL, RECIPES
+from keras_bert.training.recipe import AUTO, ORIGINAL, RECIPES, Plan
 from keras_bert.training.strategy import STRATEGIES, create_strategy
 from keras_bert.workflows.fine_tuning import FineTuning
 
@@ -267,17 +267,16 @@ def read_workspace(f: Flags) -> Workspace:
     return f.fill(Workspace, strategy=strategy, flags=f.values.flag_values_dict())
 
 
-def read_training(f: Flags) -> TrainingOptions:
+def read_training(f: Flags) -> RunOptions:
     on_tpu = f.use_tpu or f.distribution_strategy == "tpu"
-    return f.fill(
-        TrainingOptions, steps_per_execution=f.steps_per_execution or (f.iterations_per_loop if on_tpu else 1)
-    )
+    return f.fill(RunOptions, steps_per_execution=f.steps_per_execution or (f.iterations_per_loop if on_tpu else 1))
 
 
 def read_fine_tuning(f: Flags, is_the_originals: bool = False) -> FineTuning:
     """A command line that the original would take has the original's recipe, so that it gives the paper's figures."""
     spec, usual = f.fill(ModelSpec), ORIGINAL if is_the_originals else AUTO
-    return f.fill(FineTuning, spec=spec, workspace=read_workspace(f), options=read_training(f), usual_recipe=usual)
+    workspace, options = read_workspace(f), read_training(f)
+    return f.fill(FineTuning, spec=spec, workspace=workspace, options=options, asked=f.fill(Plan), usual_recipe=usual)
 
 
 def whole_numbers(flag: str, value: str | None) -> list[int]:

@@ -9,7 +9,6 @@ from keras_bert.models.tagger import BertTagger
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.training.precision import policy_for
 from keras_bert.workflows.probing import probe_layers
-from keras_bert.workflows.tagging import Tagging
 
 
 def define(f: flags.Flags) -> None:
@@ -35,7 +34,7 @@ def run(f: flags.Flags) -> None:
     tagger = BertTagger(encoder, num_labels=1)
 
     def read(path: str, column: int | None) -> TaggedText:
-        return Tagging().words(tagger, read_tagged(path, f.fill(Columns), column, f.input_format))
+        return tagger.words_of(read_tagged(path, f.fill(Columns), column, f.input_format))
 
     given: list[int | None] = [*flags.whole_numbers("tag_columns", f.tag_columns)]
     columns = {

@@ -2,7 +2,7 @@
 
 from keras_bert.cli import console, flags
 from keras_bert.datafiles.swag import open_swag, read_swag
-from keras_bert.workflows.multiple_choice import Choosing
+from keras_bert.workflows.multiple_choice import run_multiple_choice
 
 
 def define(f: flags.Flags) -> None:
@@ -14,4 +14,4 @@ def run(f: flags.Flags) -> None:
     paths, job = flags.stage_files(f), flags.read_fine_tuning(f)
     train, dev = (read_swag(path, f.sheet) if path else None for path in (paths.get("train"), paths.get("eval")))
     test = open_swag(path, f.sheet) if (path := paths.get("predict")) else None
-    console.print_results(job.run(Choosing(), train, dev, test))
+    console.print_results(run_multiple_choice(job, train, dev, test))

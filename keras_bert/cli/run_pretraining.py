@@ -7,9 +7,9 @@ from keras_bert.cli import console, flags
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.errors import InputError
 from keras_bert.runs.model_spec import ModelSpec
-from keras_bert.runs.workspace import Workspace
+from keras_bert.training.recipe import Plan
+from keras_bert.workflows.fast_recipe import RECIPES, FastRecipe
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
-from keras_bert.workflows.recipes import RECIPES, FastRecipe
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def define(f: flags.Flags) -> None:
     f.text("eval_file", "Held-out shards, scored at each checkpoint. Without it, --do_eval reads --input_file.")
     f.whole("max_predictions_per_seq", "Read from the shards; if given, checked against them.")
     f.whole("num_train_steps", "Updates in all.", 100_000)
-    f.whole("num_warmup_steps", "Updates in which the rate rises.", 10_000, 0)
+    f.whole("num_warmup_steps", "Updates in which the rate rises: 10,000, or as the recipe has it.", low=0)
     f.whole("max_eval_steps", "The most batches in an evaluation. 0 reads them all.", 100, 0)
     f.switch("next_sentence", "Train the next-sentence task. By default, if the shards have pairs.", None)
     f.switch("left_to_right", "Predict each next token under causal attention, in place of the two tasks.")
@@ -37,13 +37,13 @@ def define(f: flags.Flags) -> None:
 def run(f: flags.Flags) -> None:
     spec, workspace = f.fill(ModelSpec), flags.read_workspace(f)
     changes = {field.name: getattr(f, field.name) for field in dataclasses.fields(MaskingRule) if f.given(field.name)}
-    job, options = f.fill(PretrainingJob, masking_changes=changes), flags.read_training(f)
+    job, plan = f.fill(PretrainingJob, masking_changes=changes), workspace.resumed(f.fill(Plan, recipe=None))
     if f.recipe == "fast" and f.do_train:
-        job, options = _fast_recipe(f, spec, workspace).apply(job, options)
-    console.print_results(pretrain(job, spec, workspace, options))
+        job, plan = _fast_recipe(f, spec, plan).apply(job, plan)
+    console.print_results(pretrain(job, spec, workspace, plan, flags.read_training(f)))
 
 
-def _fast_recipe(f: flags.Flags, spec: ModelSpec, workspace: Workspace) -> FastRecipe:
+def _fast_recipe(f: flags.Flags, spec: ModelSpec, plan: Plan) -> FastRecipe:
     """A flag that is given prevails over the recipe."""
     if f.given("dynamic_masking") and not f.dynamic_masking:
         raise InputError("The fast recipe draws its masks afresh. Leave --nodynamic_masking out.")
@@ -54,9 +54,9 @@ def _fast_recipe(f: flags.Flags, spec: ModelSpec, workspace: Workspace) -> FastR
         recipe = dataclasses.replace(recipe, local_start=False, word_vector_start=False, frequency_start=False)
     settings = {field.name: getattr(f, field.name) for field in dataclasses.fields(recipe) if f.given(field.name)}
     # A run keeps what it began with, if it is given more steps or the recipe has changed since.
-    for name, kind in (("num_warmup_steps", int), ("learning_rate", float)):
-        if (began_with := workspace.recorded(name, kind)) is not None:
-            settings.setdefault(name, began_with)
+    settings |= {
+        name: value for name in ("num_warmup_steps", "learning_rate") if (value := getattr(plan, name)) is not None
+    }
     recipe = dataclasses.replace(recipe, **settings)
     logger.info("The fast recipe: %s", " ".join(f"--{name}={value}" for name, value in vars(recipe).items()))
     return recipe

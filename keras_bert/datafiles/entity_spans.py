@@ -37,8 +37,21 @@ def are_spans(texts: object, labels: object) -> bool:
     return isinstance(first, list | tuple) and len(first) == 3 and isinstance(first[2], str)
 
 
-def parse_rows(texts: Iterable[str], rows: Iterable[Sequence[object]]) -> list[list[Span]]:
-    return [parse_spans(text, row, f"Text {index}") for index, (text, row) in enumerate(zip(texts, rows, strict=False))]
+class SpanRows(list[list[Span]]):
+    """Each text's spans, with the name of their origin and each text's place in it, for messages."""
+
+    def __init__(self, rows: Iterable[list[Span]], origin: str, places: Iterable[str]) -> None:
+        super().__init__(rows)
+        self.origin, self.places = origin, list(places)
+
+
+def parse_rows(texts: Iterable[str], rows: Iterable[Sequence[object]]) -> SpanRows:
+    if isinstance(rows, SpanRows):
+        return rows
+    spans = [
+        parse_spans(text, row, f"Text {index}") for index, (text, row) in enumerate(zip(texts, rows, strict=False))
+    ]
+    return SpanRows(spans, "The labels", (f"text {index}" for index in range(len(spans))))
 
 
 def cut_words(texts: Sequence[str], bounds: Sequence[Bounds]) -> list[list[str]]:
@@ -108,15 +121,10 @@ def _describe(text: str, span: Span) -> str:
     return f"{text[span.start : span.end]!r:.60} ({span.label}, {span.start} to {span.end})"
 
 
-def tags_from_spans(
-    texts: Sequence[str], bounds: Sequence[Bounds], spans: Sequence[Sequence[Span]], name: str, places: Sequence[str]
-) -> list[list[str]]:
-    """An IOB2 tag for each word. A span that begins or ends inside a word takes the whole word, and is reported.
-
-    `name` is that of all the texts, and `places` says where each is.
-    """
+def tags_from_spans(texts: Sequence[str], bounds: Sequence[Bounds], spans: SpanRows) -> list[list[str]]:
+    """An IOB2 tag for each word. A span that begins or ends inside a word takes the whole word, and is reported."""
     rows, ragged = [], []
-    for text, words, entities, place in zip(texts, bounds, spans, places, strict=True):
+    for text, words, entities, place in zip(texts, bounds, spans, spans.places, strict=True):
         starts, ends = [start for start, _ in words], [end for _, end in words]
         tags = ["O"] * len(words)
         for span in entities:
@@ -130,6 +138,12 @@ def tags_from_spans(
     if ragged:
         logger.warning(
             "%s: %d of %d spans do not fall on the edges of words, and are moved to them: %s%s.",
-            *(name, len(ragged), sum(map(len, spans)), "; ".join(ragged[:3]), " and more" if len(ragged) > 3 else ""),
+            *(
+                spans.origin,
+                len(ragged),
+                sum(map(len, spans)),
+                "; ".join(ragged[:3]),
+                " and more" if len(ragged) > 3 else "",
+            ),
         )
     return rows

@@ -43,6 +43,10 @@ class Examples(NamedTuple):
             )
         return self.labels
 
+    def only(self, is_kept: Iterable[object]) -> "Examples":
+        *texts, labels = (list(itertools.compress(column, is_kept)) for column in (*self.texts, self.labels or ()))
+        return self._replace(texts=tuple(texts), labels=self.labels and labels)
+
 
 def read_examples(path: files.StrPath, columns: Columns | None = None, labelled: bool = True) -> Examples:
     """Reads a whole table: CSV, TSV, JSON Lines, Parquet, xlsx, or a folder for each class.

@@ -53,6 +53,9 @@ class Collection(NamedTuple):
     examples: tuple[list[str], ...]
 
 
+SearchData = ScoredPairs | Collection
+
+
 @dataclasses.dataclass(frozen=True)
 class PairColumns:
     """Which columns hold what, each by its name or by its number from 0. Whatever is None is guessed."""
@@ -112,13 +115,18 @@ class PairColumns:
         return found
 
 
-def score_column(columns: Mapping[str, list[Cell]], where: str, advice: str) -> str | None:
-    """The column of scores among those that hold no text. Passing one over would train unlike pairs as matches."""
+def score_column(columns: Mapping[str, list[Cell] | None], where: str, advice: str) -> str | None:
+    """The column of scores among the others. Passing one over would train unlike pairs as matches.
+
+    None stands for numbers that cannot be seen yet, as in a dataset.
+    """
     known = [name for usual in fields.SCORE_NAMES for name in columns if plain(name) == plain(usual)]
-    verdicts = [name for name, cells in columns.items() if set(map(_number, cells)) == {0, 1} and not _ID.search(name)]
+    verdicts = [
+        name for name, cells in columns.items() if set(map(_number, cells or ())) == {0, 1} and not _ID.search(name)
+    ]
     if known and (rivals := [name for name in (*known, *verdicts) if name != known[0]]):
         raise InputError(f"{where}: either {known[0]!r} or {rivals[0]!r} may hold the scores. {advice}")
-    if known and not ("label" in plain(known[0]) and _are_class_ids(columns[known[0]])):
+    if known and not ("label" in plain(known[0]) and _are_class_ids(columns[known[0]] or [])):
         return known[0]
     if doubtful := known or [name for name, cells in columns.items() if not _ID.search(name) and _may_be_scores(cells)]:
         raise InputError(f"{where}: the column {doubtful[0]!r} may hold scores. {advice}")
@@ -131,8 +139,10 @@ def _are_class_ids(cells: list[Cell]) -> bool:
     return len(values) > 2 and all(value.is_integer() for value in values)
 
 
-def _may_be_scores(cells: list[Cell]) -> bool:
+def _may_be_scores(cells: list[Cell] | None) -> bool:
     """Numbers that do more than count the rows, or a few short values, such as relevant and irrelevant."""
+    if cells is None:
+        return True
     words = ["" if is_blank(cell) else str(cell).strip().lower() for cell in cells]
     filled, values = list(filter(None, words)), set(words)
     if len(values) == len(words) and all(word.isdecimal() for word in words):

@@ -6,7 +6,8 @@ import re
 from typing import TypedDict
 
 from keras_bert.datafiles.columns import Columns, texts_in
-from keras_bert.datafiles.entity_spans import Span, parse_spans, tag_names
+from keras_bert.datafiles.conll import TaggedText
+from keras_bert.datafiles.entity_spans import Span, SpanRows, cut_words, parse_spans, tag_names, tags_from_spans
 from keras_bert.datafiles.label_cells import label_key
 from keras_bert.datafiles.tables.table import Cell, Table, TableFile, is_blank
 from keras_bert.errors import InputError
@@ -29,6 +30,22 @@ class SpannedText:
     @property
     def label_names(self) -> tuple[str, ...]:
         return tag_names(span.label for spans in self.spans for span in spans)
+
+    def span_rows(self) -> SpanRows:
+        return SpanRows(self.spans, self.name, (f"line {line}" for line in self.lines))
+
+    def as_words(self, bounds: list[list[tuple[int, int]]]) -> "SpannedWords":
+        """With a tag for each word, given where each text's words start and end."""
+        tags, documents = tags_from_spans(self.texts, bounds, self.span_rows()), list(range(1, len(bounds) + 1))
+        return SpannedWords(self.name, cut_words(self.texts, bounds), tags, documents, self, bounds)
+
+
+@dataclasses.dataclass(frozen=True)
+class SpannedWords(TaggedText):
+    """The words of texts with spans."""
+
+    origin: SpannedText
+    bounds: list[list[tuple[int, int]]]
 
 
 def read_spans(file: TableFile, columns: Columns) -> SpannedText:

@@ -6,7 +6,7 @@ import dataclasses
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from keras_bert.datafiles.tables.json_rows import JsonRows
 from keras_bert.datafiles.tables.parquet import Parquet
@@ -31,6 +31,21 @@ class Question:
     question: str
     context: str
     answers: tuple[tuple[str, int], ...] | None
+
+
+class SquadFile(NamedTuple):
+    """The questions of one file, and for a training file those that have a usable answer, with its offsets."""
+
+    name: str
+    questions: list[Question]
+    answered: list[tuple[Question, tuple[int, int]]]
+
+    def by_id(self, column: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip((question.id for question in self.questions), column, strict=True))
+
+
+def texts_of(questions: Sequence[Question]) -> tuple[list[str], list[str]]:
+    return [each.question for each in questions], [each.context for each in questions]
 
 
 def read_squad(path: files.StrPath) -> list[Question]:

@@ -63,9 +63,9 @@ def fill_batches(dataset: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
     return dataset.map(fill)
 
 
-def one_pass(count: int, batch_size: int, order: np.ndarray | None = None, seed: int | None = None) -> tf.data.Dataset:
-    """Batches of row numbers: in `order`, or with a `seed` in a new random order each time they are read."""
-    numbers = tf.data.Dataset.range(count) if order is None else tf.data.Dataset.from_tensor_slices(order)
+def one_pass(count: int, batch_size: int, seed: int | None) -> tf.data.Dataset:
+    """Batches of row numbers. With a `seed` they come in a new random order each time that they are read."""
+    numbers = tf.data.Dataset.range(count)
     return (numbers if seed is None else numbers.shuffle(count, seed)).batch(batch_size)
 
 

@@ -1,34 +1,50 @@
-"""Keras's `class_weight`, by id or by name."""
+"""Keras's `class_weight`, by id or by name, or balanced."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+import numpy as np
 import tensorflow as tf
 
-from keras_bert.datafiles.label_cells import CLASSES
+from keras_bert.datafiles.label_cells import CLASSES, REGRESSION
 from keras_bert.errors import InputError
 from keras_bert.feeding.in_memory import Data
 from keras_bert.scoring.label_space import LabelSpace
 
-ClassWeights = Mapping[int, float] | Mapping[str, float]
+ClassWeights = Mapping[int, float] | Mapping[str, float] | str
+BALANCED = "balanced"
 
 
-def weigher(space: LabelSpace | None, class_weight: ClassWeights) -> Callable[[Data], Data]:
-    """Graph code that multiplies each label's weight by that of its class. A class that is left out has 1."""
-    if space is None or (space.kind != CLASSES and space.size > 1):
-        raise InputError("class_weight needs a task with one class for each example or word. Use sample_weight.")
-    is_yes_or_no = space.kind != CLASSES
-    classes = LabelSpace(size=2) if is_yes_or_no else space
-    table = [1.0] * classes.size
-    for label, weight in class_weight.items():
-        [index] = classes.encode([label], "class_weight")
-        table[index] = float(weight)
+def weigher(
+    space: LabelSpace | None, class_weight: ClassWeights, labels: Callable[[], Iterable[tf.Tensor]]
+) -> Callable[[Data], Data]:
+    """Graph code that multiplies each label's weight by that of its class. A class that is left out has 1.
+
+    With "balanced", each class among the batches of `labels` weighs as much in all as any other.
+    """
+    is_score = space and space.kind == REGRESSION and class_weight == BALANCED
+    if space is None or (space.kind != CLASSES and space.size > 1) or is_score:
+        raise InputError("class_weight needs one class for each example or word, which this task does not have.")
+    classes = space if space.kind == CLASSES else LabelSpace(size=2)
+
+    def class_ids(y: tf.Tensor) -> tf.Tensor:
+        """Negative for a position that has no label."""
+        if space.kind != CLASSES:
+            return tf.cast(tf.reshape(y, [-1]) > 0.5, tf.int32)
+        return tf.argmax(y, -1) if y.dtype.is_floating else y
+
+    table = np.ones(classes.size, np.float32)
+    if class_weight == BALANCED:
+        found = np.concatenate([np.ravel(class_ids(getattr(y, "flat_values", y))) for y in labels()])
+        present, counts = np.unique(found[found >= 0], return_counts=True)
+        table[present] = counts.mean() / counts
+    elif isinstance(class_weight, str):
+        raise InputError(f"class_weight must be a dict or {BALANCED!r}, but is {class_weight!r}.")
+    else:
+        for label, weight in class_weight.items():
+            table[classes.encode([label], "class_weight")] = weight
 
     def weigh(data: Data) -> Data:
-        if is_yes_or_no:
-            chosen = tf.cast(tf.reshape(data.y, [-1]) > 0.5, tf.int32)
-        else:
-            chosen = tf.argmax(data.y, -1) if data.y.dtype.is_floating else tf.maximum(data.y, 0)
-        weights = tf.gather(table, chosen)
+        weights = tf.gather(table, tf.maximum(class_ids(data.y), 0))
         if data.weights is not None:
             given = tf.cast(data.weights, tf.float32)
             weights *= tf.reshape(given, [tf.shape(weights)[0], -1] if weights.shape.rank == 2 else [-1])

@@ -1,7 +1,7 @@
 """How a task's examples become tensors. The defaults suit a task with one label for each text or pair."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -80,6 +80,11 @@ class Encoding:
     def label_rows(self, labels: Any) -> Labels:
         """Python labels as tensors."""
         return self._for_each_output(lambda space, y: tf.constant(space.encode(y) if space else np.asarray(y)), labels)
+
+    def classes_of(self, data: Data) -> Sequence[Collection[Hashable]]:
+        """Each example's classes, for holding some examples out. It is empty if the labels are no classes."""
+        space = self.outputs.get(ONLY)
+        return space.classes_in(space.encode(data.y)) if space and not self.LABELS_TOKENS else []
 
     def encode_batch(self, data: Data) -> Data:
         """Graph code from a batch of strings to the inputs of `call`, with any labels and weights to match."""

@@ -1,7 +1,7 @@
 """The one way from a user's data to batches of ids. What is a pair, a label or a batch is decided here alone."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -21,14 +21,12 @@ DEFAULT_BATCH_SIZE = 32
 
 
 def is_in_memory(x: object) -> bool:
-    return not isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset | Fed) and not streams.is_stream(x)
+    return not isinstance(x, tf.data.Dataset | tf.distribute.DistributedDataset) and not streams.is_stream(x)
 
 
-@dataclasses.dataclass(frozen=True)
-class Fed:
-    """Batches that a feeder has made already. `fit` takes them as they are."""
-
-    dataset: tf.data.Dataset
+def can_be_read_twice(x: object) -> bool:
+    """Whether reading some batches uses nothing up. A dataset of unknown length may hide a generator."""
+    return is_in_memory(x) or (isinstance(x, tf.data.Dataset) and int(x.cardinality()) > 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +37,21 @@ class Feeder:
     replicas: int = 1
     batch_size: int = DEFAULT_BATCH_SIZE
     labelled: bool = True
-    class_weight: class_weights.ClassWeights | None = None
+    weigh: Callable[[Data], Data] | None = None
+
+    def weighing(self, class_weight: class_weights.ClassWeights | None, data: Data) -> "Feeder":
+        """With weights for the classes of these rows or this dataset."""
+        if not class_weight:
+            return self
+
+        def labels() -> Iterable[tf.Tensor]:
+            if not can_be_read_twice(data.x):
+                raise InputError('class_weight="balanced" must count the labels first. For such data, give a dict.')
+            return [data.y] if is_in_memory(data.x) else (batch[1] for batch in self.dataset(data))
+
+        return dataclasses.replace(
+            self, weigh=class_weights.weigher(self.encoding.outputs.get(ONLY), class_weight, labels)
+        )
 
     def look_at(self, data: Data) -> tuple[Data | None, Data]:
         """What can be seen beforehand of the examples, with their parts named, and the data with nothing used up.
@@ -57,14 +69,16 @@ class Feeder:
         return Data(self.named_parts(Data.of(empty)).x), data
 
     def dataset(self, data: Data, seed: int | None = None) -> tf.data.Dataset:
-        """One pass over anything that `fit` takes. With a `seed` it is shuffled, unless it is a dataset already."""
-        if isinstance(data.x, Fed):
-            return data.x.dataset
-        if is_in_memory(data.x):
-            return self.one_pass(self.filled_rows(data), seed)
+        """One pass over a dataset or a stream. With a `seed`, a `PyDataset` is shuffled."""
         if data.y is not None or data.weights is not None:
             raise InputError("A dataset must hold its own labels and weights: (x, y) or (x, y, sample_weight).")
         return self._from_dataset(data.x) if isinstance(data.x, tf.data.Dataset) else self._from_stream(data.x, seed)
+
+    def count_batches(self, data: Data) -> float | None:
+        """Of rows or a dataset, if that is known. Among rows, a last batch that is not full counts as its share."""
+        if is_in_memory(data.x):
+            return in_memory.count_examples(data.x) / self.batch_size
+        return int(self.dataset(data).cardinality()) if can_be_read_twice(data.x) else None
 
     # Examples in memory.
 
@@ -102,26 +116,18 @@ class Feeder:
         return rows
 
     def one_pass(self, rows: Data, seed: int | None) -> tf.data.Dataset:
-        return self.batches_of(rows, batches.one_pass(in_memory.count_examples(rows.x), self.batch_size, seed=seed))
+        return self._batches_of(rows, batches.one_pass(in_memory.count_examples(rows.x), self.batch_size, seed))
 
-    def batches_of(self, rows: Data, numbers: tf.data.Dataset) -> tf.data.Dataset:
+    def endless(self, rows: Data, seed: int, start_step: int) -> tf.data.Dataset:
+        numbers = batches.endless_passes(in_memory.count_examples(rows.x), self.batch_size, seed, start_step)
+        return self._batches_of(rows, numbers)
+
+    def _batches_of(self, rows: Data, numbers: tf.data.Dataset) -> tf.data.Dataset:
         """A dataset of ids from batches of row numbers."""
         dataset = self._encoded(batches.take_rows(self._element(rows), numbers), Data.of, rows_are_checked=True)
         if self.labelled and self.replicas > 1:
             dataset = batches.fill_batches(dataset, -(-self.batch_size // self.replicas) * self.replicas)
         return shard_by_rows(dataset.prefetch(2))
-
-    def hold_out(self, data: Data, share: float) -> tuple[Data, Data]:
-        if not is_in_memory(data.x) or not 0 < share < 1:
-            raise InputError("validation_split must be between 0 and 1, and needs examples in memory, not a dataset.")
-        data = self.named_parts(data)
-        if (
-            data.y is None
-            and not isinstance(data.x, dict)
-            and len(self.encoding.unlabelled) < len(self.encoding.outputs)
-        ):
-            raise InputError("Training and evaluation need labels.")
-        return in_memory.split_off_end(data, share)
 
     # Datasets and streams.
 
@@ -175,9 +181,7 @@ class Feeder:
             inputs = _numbers_only(ids.completed(data.x))
             inputs = inputs if rows_are_checked else ids.checked(inputs, self.encoding.config)
             data = Data(inputs, None if data.y is None else self.encoding.encode_labels(data.y), data.weights)
-        if self.class_weight and data.y is not None:
-            data = class_weights.weigher(self.encoding.outputs.get(ONLY), self.class_weight)(data)
-        return data
+        return self.weigh(data) if self.weigh and data.y is not None else data
 
     def _encoded(
         self, dataset: tf.data.Dataset, parts_of: Callable[[Any], Data], rows_are_checked: bool

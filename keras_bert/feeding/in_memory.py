@@ -72,31 +72,6 @@ def check_same_count(*columns: Any) -> None:
         raise InputError(f"There must be a label, and any weight, for each input, but they number {counts}.")
 
 
-def split_off_end(data: Data, share: float) -> tuple[Data, Data]:
-    """Keras's `validation_split`: the last examples, before any shuffling."""
-    counted = data.x if data.y is None else data.y
-    column = next(iter(counted.values())) if isinstance(counted, dict) else counted
-    is_unlabelled_group = data.y is None and isinstance(column, tuple) and not isinstance(column[0], str)
-    column = column[0] if is_unlabelled_group else column
-    count = column.shape[0] if hasattr(column, "shape") else len(column)
-
-    def cut(column: Any, part: slice) -> Any:
-        if isinstance(column, dict):
-            return {name: cut(each, part) for name, each in column.items()}
-        return None if column is None else getattr(column, "iloc", column)[part]
-
-    # A tuple holds columns, such as first and second texts, unless it is itself a column.
-    is_pair = isinstance(data.x, tuple) and (len(data.x) <= 2 or is_unlabelled_group)
-    is_pair = is_pair and all(not isinstance(each, str) and len(each) == count for each in data.x)
-
-    def take(part: slice) -> Data:
-        x = tuple(cut(each, part) for each in data.x) if is_pair else cut(data.x, part)
-        return Data(x if is_pair or not isinstance(x, tuple) else list(x), cut(data.y, part), cut(data.weights, part))
-
-    boundary = int(count * (1 - share))
-    return take(slice(boundary)), take(slice(boundary, None))
-
-
 def count_examples(columns: object) -> int:
     return int(tf.nest.flatten(columns)[0].shape[0])
 

@@ -53,3 +53,8 @@ def _epoch(dataset: keras.utils.PyDataset, rng: random.Random | None) -> Iterato
     last = dataset[order[-1]]
     dataset.on_epoch_end()  # Keras asks for nothing after the last batch, so this cannot wait.
     yield last
+
+
+def refuse_one_pass(x: object, steps: int | None, argument: str) -> None:
+    if isinstance(x, Iterator) and not steps:
+        raise InputError(f"A generator can be read only once. For several epochs, make it endless and give {argument}.")

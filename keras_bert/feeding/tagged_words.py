@@ -1,7 +1,7 @@
 """A tagger's examples: words with a tag each, or texts with spans."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,17 +68,12 @@ class WordEncoding(WindowedEncoding):
             return bool(element[1].shape.rank >= 2)
         return super().is_batched(element)
 
-    def tagged_texts(self, texts: list[str], tags: list[list[str]], weights: tf.Tensor | None = None) -> Data:
-        """The rows for whole texts with a tag for each of their `word_bounds`."""
-        return self.encode_in_parts(Data({_WHOLE: to_strings(texts)}, self.label_rows(tags), weights))
-
     def text_rows(self, data: Data) -> Data:
         if entity_spans.are_spans(data.x, data.y):
             in_memory.check_same_count(data.x, data.y)
             texts = list(data.x)
-            spans, places = entity_spans.parse_rows(texts, data.y), [f"text {index}" for index in range(len(texts))]
-            found = entity_spans.tags_from_spans(texts, self.word_bounds(texts), spans, "The labels", places)
-            return self.tagged_texts(texts, found, data.weights)
+            found = entity_spans.tags_from_spans(texts, self.word_bounds(texts), entity_spans.parse_rows(texts, data.y))
+            return self.encode_in_parts(Data({_WHOLE: to_strings(texts)}, self.label_rows(found), data.weights))
         sentences = to_sentences(data.x)
         tags = None if data.y is None else self.label_rows(data.y)
         in_memory.check_same_count(sentences, tags)
@@ -99,6 +94,12 @@ class WordEncoding(WindowedEncoding):
         values[counted] = encoded
         return tf.RaggedTensor.from_row_lengths(values, np.array(list(map(len, rows)), np.int64))
 
+    def classes_of(self, data: Data) -> list[set[Hashable]]:
+        if entity_spans.are_spans(data.x, data.y):
+            return [{span.label for span in spans} for spans in entity_spans.parse_rows(data.x, data.y)]
+        tags = self.label_rows(data.y)
+        return list(map(set, tags.to_list())) if tags.shape.rank == 2 else []
+
     def encode_labels(self, labels: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:
         """For inputs that are ids, with a label for each position."""
         if labels.shape.rank == 3:
@@ -115,9 +116,7 @@ class WordEncoding(WindowedEncoding):
     def _split(self, x: Any) -> words.Words:
         if isinstance(x, dict):
             return words.from_texts(self.tokenizer(), x[_WHOLE], None, self.unit)[0]
-        if not isinstance(
-            x, tf.RaggedTensor
-        ):  # Sentences to split at spaces, or rows of words that are padded with "".
+        if not isinstance(x, tf.RaggedTensor):  # Sentences to split at spaces, or words that are padded with "".
             x = tf.strings.split(x) if x.shape.rank == 1 else tf.RaggedTensor.from_tensor(x, padding="")
         return words.from_lists(self.tokenizer(), x)
 

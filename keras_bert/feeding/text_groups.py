@@ -91,13 +91,9 @@ class GroupEncoding(Encoding):
 
 
 def _scores_among(record: named_fields.Fields, taken: tuple[str, ...]) -> Any:
-    def cells(column: Any) -> list[Any]:
-        """A dataset's values cannot be seen here, so any numbers in it may be scores."""
-        if not tf.is_tensor(column):
-            return list(column)
-        return [] if column.dtype == tf.string else [0.0, 0.5]
-
-    others = {name: cells(column) for name, column in record.items() if name not in taken}
+    columns = {name: column for name, column in record.items() if name not in taken}
+    others = {name: None if tf.is_tensor(each) else list(each) for name, each in columns.items()}
+    others |= {name: [] for name, each in columns.items() if tf.is_tensor(each) and each.dtype == tf.string}
     advice = "If so, give ((first_texts, second_texts), scores). If not, leave it out."
     name = score_column(others, "The examples", advice)
     return None if name is None else record[name]

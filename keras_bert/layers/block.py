@@ -1,6 +1,5 @@
 """One Transformer block, with its norms after each sum or before each part."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import keras
@@ -64,11 +63,11 @@ class TransformerBlock(keras.layers.Layer):
         narrow = self.contract(dropout(wide, rates[1], branch(seed, 3)))
         return self.after(self.output_norm, dropout(narrow, rates[2], branch(seed, 2)) + x), maps
 
-    def kind(self) -> Hashable:
+    def kind(self) -> str:
         """Equal for blocks of one encoder that would compute the same from the same weights."""
         weights = [(weight.name, tuple(weight.shape), weight.trainable) for weight in self.weights]
         layers = [(layer.dtype_policy.name, getattr(layer, "lora_alpha", None)) for layer in self.parts().values()]
-        return type(self), self.trainable, *weights, *layers
+        return repr((type(self), self.trainable, weights, layers))
 
     def before(self, norm: LayerNorm, x: tf.Tensor) -> tf.Tensor:
         return x

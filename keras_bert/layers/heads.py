@@ -34,6 +34,11 @@ class WordDecoder(keras.layers.Layer):
     def transformed(self, x: tf.Tensor, training: bool) -> tf.Tensor:
         return x
 
+    def last_norm(self, pooler: keras.Layer) -> LayerNorm:
+        """The one that the decoder reads. Here that is the pooler's, which every head shares."""
+        norm: LayerNorm = pooler.norm
+        return norm
+
     def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, training: bool = False) -> tf.Tensor:
         """[..., hidden] to float32 [..., vocabulary]."""
         *leading, hidden = shape_of(states)
@@ -67,6 +72,9 @@ class MaskedLMHead(WordDecoder):
 
     def transformed(self, x: tf.Tensor, training: bool) -> tf.Tensor:
         return self.norm(activate(self._activation, self.transform(x), training))
+
+    def last_norm(self, pooler: keras.Layer) -> LayerNorm:
+        return self.norm
 
     def parts(self) -> dict[str, keras.Layer | keras.Variable]:
         at = "cls.predictions.transform"

@@ -15,6 +15,7 @@ from keras_bert.layers.graph_kind import is_for_this_cpu, is_plain
 from keras_bert.layers.layout import PaddedLayout
 from keras_bert.layers.scorer import Scorer
 
+_NARROW = 128
 _Outputs = tuple[tf.Tensor, tf.Tensor | None]  # A block's states, and its attention maps if they are wanted.
 
 
@@ -68,7 +69,7 @@ def run_blocks(
         if kind not in functions:
             functions[kind] = functools.partial(run, block, positions)
             if counts[kind] > 1 and not tf.executing_eagerly():
-                functions[kind] = _traced(functions[kind])
+                functions[kind] = _traced(functions[kind], is_cheap=not training or x.shape[-1] <= _NARROW)
         values = uncast_values([*block.weights, *scorer.weights])
         x, maps = functions[kind](x, branch(seed, 4 * block.index + 1), *values)
         input_is_fixed = input_is_fixed and not block.trainable_weights and not scorer.trainable_weights
@@ -77,10 +78,12 @@ def run_blocks(
         yield x, maps
 
 
-def _traced(function: Callable[..., _Outputs]) -> Callable[..., _Outputs]:
-    """TensorFlow copies a function into each caller, and optimises every copy. On this CPU it is told to keep one.
+def _traced(function: Callable[..., _Outputs], is_cheap: bool) -> Callable[..., _Outputs]:
+    """TensorFlow copies a function into each caller and optimises every copy, unless it is told to keep one.
 
-    The blocks then share their kernels too, which would be wrong if oneDNN kept each kernel's first weights.
+    With one, a backward pass holds a fifth more memory, which `is_cheap` only for narrow blocks. The blocks then share
+    their kernels too, which would be wrong if oneDNN kept each kernel's first weights.
     """
-    keeps_one = is_for_this_cpu() and not is_plain() and "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS" not in os.environ
-    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True} if keeps_one else None)
+    may_share_kernels = is_for_this_cpu() and not is_plain() and "TF_ONEDNN_ASSUME_FROZEN_WEIGHTS" not in os.environ
+    attributes = {"_noinline": True} if is_cheap and may_share_kernels else None
+    return tf.function(function, autograph=False, experimental_attributes=attributes)

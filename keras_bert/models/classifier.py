@@ -10,7 +10,8 @@ import tensorflow as tf
 from keras_bert.checkpoints import writing
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
-from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
+from keras_bert.datafiles.examples import Examples
+from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION, NamesById
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids
 from keras_bert.feeding.encoding import Texts
@@ -23,19 +24,24 @@ from keras_bert.models.pretrained import Claim
 from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
-from keras_bert.scoring import calibration
+from keras_bert.scoring import calibration, metrics, reports
 from keras_bert.text import windows
 from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import is_pair, to_tokens
 from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import joined
-from keras_bert.training.recipe import HeadStart
+from keras_bert.training.recipe import PROBE
 
 _PROBLEM_TYPES = {
     CLASSES: "single_label_classification",
     MULTI_LABEL: "multi_label_classification",
     REGRESSION: "regression",
+}
+_SCORE_NAMES = {
+    CLASSES: ("accuracy", "f1", "matthews", "loss"),
+    MULTI_LABEL: ("f1", "accuracy", "exact_match", "loss"),
+    REGRESSION: ("loss", "pearson", "spearman"),
 }
 _PAIR_TASKS = ("mnli", "mrpc", "qnli", "qqp", "rte", "sts-b", "stsb", "wnli", "xnli")
 
@@ -112,23 +118,35 @@ class BertClassifier(LabelledTask):
         if not ids.has_ids(x):
             self.text_pairs = is_pair(x) and len(x) == 2
 
-    def start_head(self, rows: Data) -> HeadStart:
-        is_loaded = self.load_report is not None and not self.load_report.new
-        if (
-            is_loaded
-            and self.is_regression
-            and self.text_pairs
-            and rows.y is not None
-            and np.isin(rows.y, (0, 1)).all()
-        ):
-            return HeadStart("the reranker's head with binary cross-entropy", loss="binary_crossentropy")
-        if is_loaded or np.any(self.head.bias.numpy()):  # An earlier `fit` has moved a new head's bias from 0.
-            return HeadStart("the head as it is")
+    def start_head(self, rows: Data) -> str | None:
         has_classes = self.labels.kind == CLASSES and rows.y is not None and rows.y.shape.rank == 1
         is_plain = self.max_windows == 1 and not self.config.causal and self.num_labels <= probe.MOST_CLASSES
-        if has_classes and is_plain and probe.start(self, rows):
-            return HeadStart("a head that starts as a linear probe", is_probe=True)
-        return HeadStart("a random head")
+        return PROBE if self.has_new_head() and has_classes and is_plain and probe.start(self, rows) else None
+
+    def loss_for(self, rows: Data) -> str | None:
+        is_reranker = not self.has_new_head() and self.is_regression and self.text_pairs
+        return "binary_crossentropy" if is_reranker and are_verdicts(rows.y) else None
+
+    def score_names(self, examples: Examples) -> tuple[str, ...]:
+        """The scores by which the best model may be chosen, the usual one first."""
+        if self.is_regression and self.text_pairs and are_verdicts(examples.labels):
+            return "auc", *_SCORE_NAMES[REGRESSION]
+        return _SCORE_NAMES[self.labels.kind]
+
+    def labels_of(self, examples: Examples) -> np.ndarray:
+        """A file's labels as the loss takes them."""
+        order = examples.label_names if isinstance(examples.label_names, NamesById) else ()
+        return self.labels.encode(examples.require_labels(), examples.name, order)
+
+    def score(self, examples: Examples, batch_size: int | None = None) -> reports.Report:
+        texts, true = examples.texts, self.labels_of(examples)
+        batches = self.predict_batches(texts, batch_size)
+        if self.labels.kind == CLASSES:
+            verdicts = joined((rows, metrics.Verdicts.of(true[rows], logits)) for rows, logits in batches)
+            return reports.for_classes(texts, self.label_names, true, verdicts)
+        if self.multi_label:
+            return reports.for_multi_label(texts, self.label_names, true, joined(batches))
+        return reports.for_scores(texts, true, joined(batches)[:, 0])
 
     def calibrate(self, texts: Any, labels: Any, batch_size: int | None = None) -> float:
         """Scales the head so that its probabilities are honest on examples that it was not trained on.
@@ -168,7 +186,7 @@ class BertClassifier(LabelledTask):
         if self.text_pairs and isinstance(texts, list) and texts and isinstance(texts[0], str):
             raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         by_row: dict[int, Any] = {}
-        for rows, results in self.predict_batches(texts, batch_size, self.finish):
+        for rows, results in self.predict_batches(texts, batch_size, finish=self.finish):
             by_row.update(zip(rows.tolist(), self._labels(results, top_k, with_probabilities), strict=True))
         return [by_row[row] for row in range(len(by_row))]
 
@@ -233,7 +251,7 @@ class BertClassifier(LabelledTask):
         return {"scores": scores, "order": tf.math.top_k(scores, tf.shape(scores)[1]).indices}
 
     def _results(self, texts: Any, batch_size: int | None) -> dict[str, np.ndarray]:
-        return dict(joined(self.predict_batches(texts, batch_size, self.finish)))
+        return dict(joined(self.predict_batches(texts, batch_size, finish=self.finish)))
 
     def _prompted(self, texts: Texts) -> Texts:
         """A first text that is tokens already has its prompt."""
@@ -299,6 +317,11 @@ class BertClassifier(LabelledTask):
             published = {"text_pairs": _reads_pairs(stored), **cls._published_length(stored)}
             settings = published | sentence_modules.read_cross_encoder(stored.source) | settings
         return settings and settings | {"multi_label": multi_label}
+
+
+def are_verdicts(labels: Any) -> bool:
+    """Whether they are all 0 or 1, as numbers or as text. A reranker learns from those by cross-entropy."""
+    return labels is not None and set(np.ravel(labels).tolist()) <= {0, 1, "0", "1"}
 
 
 def _reads_pairs(stored: StoredModel) -> bool:

@@ -13,6 +13,7 @@ from keras_bert.checkpoints import writing
 from keras_bert.checkpoints.bindings import Role, bindings_of
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
+from keras_bert.datafiles.search_files import ITSELF, Collection, ScoredPairs, SearchData
 from keras_bert.errors import InputError
 from keras_bert.feeding import text_groups
 from keras_bert.feeding.encoding import Texts
@@ -27,12 +28,13 @@ from keras_bert.models.sentence_modules import DenseSpec
 from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
-from keras_bert.scoring import retrieval
+from keras_bert.scoring import metrics, retrieval
+from keras_bert.scoring.reports import Report
 from keras_bert.text.packing import INPUT_NAMES, Inputs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
-from keras_bert.training import contrastive
+from keras_bert.training import contrastive, truncation
 from keras_bert.training.objectives import Objective
-from keras_bert.training.recipe import HeadStart
+from keras_bert.training.predictor import joined
 
 _POOLED_FROM = "pooled_from"  # An input: the first position that pooling counts.
 _OWN_SETTINGS = ("matryoshka_dims", "scale")  # The files of sentence-transformers hold the others.
@@ -71,7 +73,6 @@ class BertEmbedder(BertTask):
 
     ARCHITECTURE = "BertEmbedder"
     DEFAULT_LENGTH = 512
-    LEARNING_RATE = 2e-5
     NEEDS_TRAINING = False
     PREDICTION_SETTINGS = ("truncate_dim",)
 
@@ -245,9 +246,11 @@ class BertEmbedder(BertTask):
             _check_size("dimensions", dimensions, self.dimensions)
         strings = text_groups.one_column(texts)
         prompt = self.prompt_to_embed(prompt_name) if prompt is None else prompt
-        self._note_truncation((prompt + strings,))
-        read = functools.partial(self.read, prompt=prompt)
-        whole = self.predictor().run_on_texts(read, (strings,), batch_size)
+        truncation.warn_once(self, (prompt + strings,))
+        read, predictor = functools.partial(self.read, prompt=prompt), self.predictor()
+        whole = joined(
+            predictor.batches((predictor.on_host(read, part) for part in predictor.parts((strings,))), batch_size)
+        )
         vectors: np.ndarray = np.ascontiguousarray(whole[:, :dimensions])
         if dimensions and self.normalize:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
@@ -279,6 +282,23 @@ class BertEmbedder(BertTask):
         places, scores = retrieval.search(asked, parts, self.similarity, top_k)
         found = [list(zip(*row, strict=True)) for row in zip(places.tolist(), scores.tolist(), strict=True)]
         return found[0] if isinstance(queries, str) else found
+
+    def rankings(self, examples: Collection, least: int = 0) -> list[list[int]]:
+        """Each query's best passages, by their places. A passage that is the query itself is left out."""
+        count = max(retrieval.RANKED, least)
+        found = zip(self.search(examples.queries, examples.passages, count + 1), examples.judgements, strict=True)
+        return [[place for place, _ in best if judged.get(place) != ITSELF][:count] for best, judged in found]
+
+    def score_names(self, examples: SearchData) -> tuple[str, ...]:
+        return ("spearman", "pearson") if isinstance(examples, ScoredPairs) else retrieval.SCORE_NAMES
+
+    def score(self, examples: SearchData, batch_size: int | None = None) -> Report:
+        if isinstance(examples, Collection):
+            return Report(retrieval.ranking_scores(self.rankings(examples), examples.judgements))
+        firsts, seconds = (self.embed(texts, self.default_prompt_name or "") for texts in examples.texts)
+        similarities = retrieval.pair_similarities(firsts, seconds, self.similarity)
+        scores = metrics.regression_scores(np.array(examples.scores), similarities)
+        return Report({name: scores[name] for name in self.score_names(examples)})
 
     def _as_vectors(self, rows: Any, prompt: str) -> np.ndarray:
         if not len(rows) or isinstance(next(iter(rows)), str | bytes):
@@ -316,20 +336,17 @@ class BertEmbedder(BertTask):
         prompts = self.search_prompts(), self._prompt(None)
         return super().encoding().as_a(GroupEncoding, self._read_after, *prompts)
 
-    def _check_single_examples(self, rows: Data) -> None:
-        if isinstance(rows.x, tuple) and len(rows.x) == 2:
+    def _check_rows(self, rows: Data, batch_size: int) -> None:
+        if batch_size == 1 and isinstance(rows.x, tuple) and len(rows.x) == 2:
             raise InputError("Pairs are learned by comparing those of a batch, so batch_size must be at least 2.")
 
-    def start_head(self, rows: Data) -> HeadStart:
-        return HeadStart("the pooling as it is")
+    def start_head(self, rows: Data) -> str:
+        return "the pooling as it is"
 
     def _adapt_to(self, x: Any, y: Any) -> None:
         if y is not None and len(np.unique(y)) == 1:
             raise InputError("Every pair has the same score, so nothing is learned. If they all match, give no scores.")
-        self.check_similarity_to_train()
-
-    def check_similarity_to_train(self) -> None:
-        """Vectors of length 1 rank by Euclidean distance as they do by cosine."""
+        # Vectors of length 1 rank by Euclidean distance as they do by cosine.
         if self.similarity == "manhattan" or (self.similarity == "euclidean" and not self.normalize):
             raise InputError(f'A model trains with similarity="cosine" or "dot", but this one has {self.similarity}.')
 

@@ -101,9 +101,9 @@ def _integrate(model: BertTask, inputs: Inputs, output: int, most_points: int) -
     The logit often turns within a short stretch of the way. So trapezoids are halved where they miss its change.
     """
     points = np.linspace(0, 1, _FIRST_POINTS)
-    logits, slopes = _slopes(model, inputs, output, points)
+    logits, gradients = _gradients(model, inputs, output, points)
     while True:
-        areas = np.diff(points)[:, None] * (slopes[1:] + slopes[:-1]) / 2
+        areas = np.diff(points)[:, None] * (gradients[1:] + gradients[:-1]) / 2
         errors = areas.sum(1) - np.diff(logits)
         allowed = _TOLERANCE * max(abs(logits[-1] - logits[0]), 1e-3)
         is_close = abs(errors.sum()) <= allowed and np.abs(errors).sum() <= 5 * allowed
@@ -113,14 +113,14 @@ def _integrate(model: BertTask, inputs: Inputs, output: int, most_points: int) -
             return areas.sum(0), logits
         worst = np.flatnonzero(np.abs(errors) >= np.abs(errors).mean() / 2)
         middles = (points[worst] + points[worst + 1]) / 2
-        new_logits, new_slopes = _slopes(model, inputs, output, middles)
+        new_logits, new_gradients = _gradients(model, inputs, output, middles)
         points, logits = np.insert(points, worst + 1, middles), np.insert(logits, worst + 1, new_logits)
-        slopes = np.insert(slopes, worst + 1, new_slopes, 0)
+        gradients = np.insert(gradients, worst + 1, new_gradients, 0)
 
 
-def _slopes(model: BertTask, inputs: Inputs, output: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _gradients(model: BertTask, inputs: Inputs, output: int, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """At each point of the way, the logit and its derivative by each position's blend."""
-    length, logits, slopes = inputs["input_mask"].shape[1], [], []
+    length, logits, gradients = inputs["input_mask"].shape[1], [], []
     at_once = max(_TOKENS_AT_ONCE // length, 1)
     for part in np.array_split(points.astype(np.float32), range(at_once, len(points), at_once)):
         blend = tf.constant(np.repeat(part[:, None], length, 1))
@@ -128,5 +128,5 @@ def _slopes(model: BertTask, inputs: Inputs, output: int, points: np.ndarray) ->
             tape.watch(blend)
             rows = {name: tf.repeat(column, len(part), 0) for name, column in inputs.items()}
             logits.append(tf.gather(model(rows | {BLEND: blend}, training=False), output, axis=1))
-        slopes.append(tape.gradient(logits[-1], blend))
-    return np.concatenate(logits).astype(float), np.concatenate(slopes).astype(float)
+        gradients.append(tape.gradient(logits[-1], blend))
+    return np.concatenate(logits).astype(float), np.concatenate(gradients).astype(float)

@@ -4,23 +4,26 @@ from collections.abc import Sequence
 from typing import Unpack
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
 from keras_bert.datafiles.label_cells import CLASSES
+from keras_bert.datafiles.swag import Choices
 from keras_bert.feeding.choices import ChoiceEncoding
 from keras_bert.feeding.encoding import Texts
-from keras_bert.feeding.in_memory import Data
 from keras_bert.layers.layout import MASKED, shape_of
 from keras_bert.layers.scorer import Parts
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
+from keras_bert.scoring import reports
 from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import pack_texts, to_tokens
 from keras_bert.training.objectives import Objective
+from keras_bert.training.predictor import joined
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -87,13 +90,18 @@ class BertMultipleChoice(BertTask):
         with_probabilities: bool = False,
     ) -> list[int] | list[tuple[int, float]]:
         """The index of each text's best choice, or with its probability as (index, probability)."""
-        rows = self.encoding().text_rows(Data((texts, choices)))
-        self._note_truncation(rows.x)
-        results = self.predictor().run_on_texts(self.read, rows.x, batch_size, self.finish)
+        results = joined(self.predict_batches((texts, choices), batch_size, finish=self.finish))
         best = results["choice"].tolist()
         if not with_probabilities:
             return list(best)
         return [(index, float(row[index])) for index, row in zip(best, results["probabilities"], strict=True)]
+
+    def score_names(self, examples: Choices) -> tuple[str, ...]:
+        return "accuracy", "loss"
+
+    def score(self, examples: Choices, batch_size: int | None = None) -> reports.Report:
+        logits = joined(self.predict_batches((examples.texts, examples.choices), batch_size))
+        return reports.for_choices(examples.texts, examples.choices, np.array(examples.require_labels()), logits)
 
     @classmethod
     def _adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:

@@ -75,7 +75,7 @@ class BertPretrainer(BertTask):
     DEFAULT_LENGTH = 8192
     LEARNING_RATE = 1e-4
     CUTS_TEXT = False
-    DEFAULT_RECIPE = "original"
+    FOLLOWS_RECIPE = False
 
     def __init__(
         self,
@@ -126,8 +126,9 @@ class BertPretrainer(BertTask):
             table = self.encoder.embeddings.words.numpy()
             table[:, first:] = starting.word_vectors(counts, table[:, first:])
             self.encoder.embeddings.words.assign(from_chief(self.distribute_strategy, table))
-            last_norm = getattr(self.masked_lm, "norm", None) or self.encoder.pooler.norm
-            last_norm.gamma.assign(np.full(table.shape[1], starting.DECODER_GAIN, np.float32))
+            self.masked_lm.last_norm(self.encoder.pooler).gamma.assign(
+                np.full(table.shape[1], starting.DECODER_GAIN, np.float32)
+            )
         if frequencies:
             self.masked_lm.bias.assign(np.log(counts.tokens / counts.tokens.sum(), dtype=np.float32))
         if local:

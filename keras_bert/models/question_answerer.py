@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
+from keras_bert.datafiles.squad import SquadFile, texts_of
 from keras_bert.errors import InputError
 from keras_bert.feeding.questions import QuestionEncoding
 from keras_bert.layers.layout import MASKED
@@ -17,7 +18,7 @@ from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.pretrained import Claim
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask, TaskOptions
-from keras_bert.scoring import answer_spans
+from keras_bert.scoring import answer_spans, reports
 from keras_bert.text import windows
 from keras_bert.text.codepoints import Tokens
 from keras_bert.text.markers import BERT_MARKERS
@@ -149,6 +150,16 @@ class BertQuestionAnswerer(BertTask):
             logits = windowed.logits_of(self, found, batch_size)
             parts.append(predictor.on_host(self._best_spans, logits, found, tokens, part[1]))
         return answer_spans.Candidates(*(tf.concat(columns, 0) for columns in zip(*parts, strict=True)))
+
+    def score_names(self, examples: SquadFile) -> tuple[str, ...]:
+        return ("f1", "exact_match") if self.null_threshold is None else ("f1", "exact_match", "best_f1")
+
+    def score(
+        self, examples: SquadFile, batch_size: int | None = None, found: answer_spans.Candidates | None = None
+    ) -> reports.Report:
+        """`found` are its `candidates` for these questions, if those are known already."""
+        found = found or self.candidates(*texts_of(examples.questions), batch_size)
+        return reports.for_answers(examples, found, self.null_threshold)
 
     def ranked(
         self, found: answer_spans.Candidates, columns: dict[str, tf.Tensor], by: str

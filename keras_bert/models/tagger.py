@@ -12,6 +12,8 @@ import tensorflow as tf
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
 from keras_bert.datafiles import entity_spans
+from keras_bert.datafiles.conll import TaggedText
+from keras_bert.datafiles.span_files import SpannedText, SpannedWords
 from keras_bert.datafiles.tag_schemes import find_entities
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids
@@ -22,14 +24,15 @@ from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
+from keras_bert.scoring import reports
 from keras_bert.scoring.entities import EntityF1
 from keras_bert.text import windows, words
 from keras_bert.text.packing import Inputs
 from keras_bert.text.strings import cut_characters, to_python, to_strings
 from keras_bert.training.objectives import Objective
-from keras_bert.training.recipe import LEAST_TAGGER_UPDATES
 
 T = TypeVar("T")
+Tagged = TaggedText | SpannedText
 
 _ENTITY_FIELDS = {
     "text": "entities",
@@ -77,7 +80,7 @@ class BertTagger(LabelledTask):
     ARCHITECTURE = "BertForTokenClassification"
     HEAD_NAME = "tagger"
     CUTS_TEXT = False
-    LEAST_UPDATES = LEAST_TAGGER_UPDATES
+    LEAST_UPDATES = 600  # Entities are rare, so a tagger first learns to find none.
 
     def __init__(
         self,
@@ -151,6 +154,25 @@ class BertTagger(LabelledTask):
         if with_probabilities:
             tags = list(zip(tags, np.max(found["probabilities"], 1).tolist(), strict=True))
         return _by_row(tags, logits)
+
+    def words_of(self, examples: Tagged) -> TaggedText:
+        """Spans become tags on the words that `tag` finds, so the model meets those later as it did in training."""
+        return examples if isinstance(examples, TaggedText) else examples.as_words(self.word_bounds(examples.texts))
+
+    def tag_file(self, text: TaggedText, batch_size: int | None, document_context: bool) -> reports.TagPredictions:
+        """With `document_context` the windows slide over whole documents, so a word sees the sentences around it."""
+        if isinstance(text, SpannedWords):
+            return self.tag_units(text.origin.texts, batch_size)
+        sentences = text.join_documents(text.sentences) if document_context else text.sentences
+        found = self.tag_words(sentences, batch_size, with_probabilities=True)
+        return text.split_documents(found) if document_context else found
+
+    def score_names(self, examples: Tagged) -> tuple[str, ...]:
+        return "f1", "precision", "recall", "accuracy"
+
+    def score(self, examples: Tagged, batch_size: int | None = None, document_context: bool = False) -> reports.Report:
+        text = self.words_of(examples)
+        return reports.for_entities(text, self.tag_file(text, batch_size, document_context), self.labels)
 
     def word_bounds(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
         """The start and end of each text's words, as `tag` finds them."""

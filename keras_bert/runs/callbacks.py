@@ -1,11 +1,9 @@
 """What watches a long run: reports of progress, and saving and stopping at the right moments."""
 
-import collections
 import contextlib
 import logging
 import math
 import signal
-import statistics
 import threading
 import time
 from collections.abc import Callable
@@ -18,7 +16,6 @@ from keras_bert.progress import Progress
 from keras_bert.runs.history import History
 from keras_bert.training.callbacks import TakesTensors, to_numbers
 from keras_bert.training.devices import has_accelerator
-from keras_bert.training.recipe import warn_if_undertrained
 from keras_bert.training.runner import Logs
 from keras_bert.training.strategy import mean_over_workers
 
@@ -86,7 +83,6 @@ class Reporter(StepCallback):
         self._history = history
         self._progress = Progress("Training", last_step, "steps", done=first_step)
         self._since = time.monotonic()
-        self._recent: collections.deque[dict[str, float]] = collections.deque(maxlen=10)
 
     def after_steps(self, logs: Logs) -> None:
         note = self._progress.note
@@ -95,23 +91,23 @@ class Reporter(StepCallback):
         evaluating = self._evaluate and is_due
         if evaluating or self.passed_multiple_of(self.interval) or is_last:
             logs = to_numbers(logs)
-            speed = float(self.model.scoreboard.token_count.result()) / (time.monotonic() - self._since)
+            speed = float(self.model.model_metrics.token_count.result()) / (time.monotonic() - self._since)
             self._write(
                 "train", logs | {"tokens_per_second": speed, "learning_rate": float(self.model.optimizer.learning_rate)}
             )
             note = f"loss {logs['loss']:.4f}, {speed:,.0f} tokens/s"
             self._history.losses[self.step] = logs["loss"]
-            self._recent.append(logs)
             if self._evaluate and evaluating:
                 self._record(self._evaluate())
-            self.model.reset_metrics()
+            if not is_last:
+                self.model.reset_metrics()
             self._restart_clock()
         elif self.previous_step == self._first_step:  # The first step includes tracing and compiling.
             self._restart_clock()
         self._progress.advance(self.step - self.previous_step, note)
 
     def _restart_clock(self) -> None:
-        self.model.scoreboard.token_count.reset_state()
+        self.model.model_metrics.token_count.reset_state()
         self._since = time.monotonic()
 
     def _record(self, scores: dict[str, float]) -> None:
@@ -128,12 +124,7 @@ class Reporter(StepCallback):
         with self._writer.as_default():
             for name, value in values.items():
                 tf.summary.scalar(f"{group}/{name}", value, self.step)
-
-    def on_train_end(self, logs: dict[str, float] | None = None) -> None:
         self._writer.flush()
-        if self._recent:
-            means = {name: statistics.fmean(each[name] for each in self._recent) for name in self._recent[0]}
-            warn_if_undertrained(self.model, means)
 
 
 class CheckpointCallback(StepCallback):

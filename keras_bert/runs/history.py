@@ -18,7 +18,7 @@ class Selection:
     """The run ends with the model that had the best `metric`, and early after `patience` evaluations with no better."""
 
     metric: str
-    eval_steps: int
+    eval_steps: int  # 0 stands for an epoch, until its length is known.
     patience: int | None = None
     scored_on: str = ""  # A digest of the examples. Scores on others could not be compared.
 

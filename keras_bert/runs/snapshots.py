@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class _Ladder(TypedDict):
+class _Buckets(TypedDict):
     division: list[int]  # The replicas and the micro-batches that its shapes are for.
     rungs: list[tuple[int, int, int]]
 
@@ -27,7 +27,7 @@ class _Ladder(TypedDict):
 class _State(TypedDict, total=False):
     data: dict[str, object]
     history: StoredHistory
-    ladder: _Ladder
+    ladder: _Buckets
 
 
 def saved_steps(folder: str) -> list[int]:

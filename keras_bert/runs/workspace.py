@@ -22,6 +22,7 @@ from keras_bert.sources.source import has_model, resolve
 from keras_bert.storage import files, locks
 from keras_bert.text.vocabulary import Vocabulary
 from keras_bert.training.precision import policy_for
+from keras_bert.training.recipe import Plan
 from keras_bert.training.strategy import is_chief
 
 logger = logging.getLogger(__name__)
@@ -134,13 +135,22 @@ class Workspace:
         if self.is_chief:
             files.write_text(self.path(RESULTS), "".join(f"{key} = {results[key]}\n" for key in sorted(results)))
 
-    def recorded(self, name: str, kind: type[T]) -> T | None:
+    def recorded(self, name: str, kind: type[T] | Any) -> T | None:
         """A part of the identity of the run in this folder, or None. A value that is not a `kind` is refused."""
         record = self.record
         value: T | None = record["identity"].get(name) if record else None
         if value is not None:
             files.check_json(value, kind, f"`{name}` in {self.path(RUN)}")
         return value
+
+    def resumed(self, asked: Plan) -> Plan:
+        """The flags' plan, with whatever they leave open as the run in this folder began it."""
+        stored: dict[str, Any] = {
+            field.name: self.recorded(field.name, field.type) for field in dataclasses.fields(Plan)
+        }
+        if not self.global_step:  # With no checkpoint left, the head is started again.
+            del stored["head_start"]
+        return asked.or_else(Plan(**{name: value for name, value in stored.items() if value is not None}))
 
     @property
     def global_step(self) -> int:

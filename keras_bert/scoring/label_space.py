@@ -161,6 +161,12 @@ class LabelSpace:
             return self._flags(values, ids, owner)
         return self._classes(values, ids, owner)
 
+    def classes_in(self, encoded: np.ndarray) -> list[list[int]]:
+        """Each example's class or chosen labels, from what `encode` gives. A score has none."""
+        if self.kind == CLASSES:
+            return list(np.reshape(encoded if encoded.ndim == 1 else encoded.argmax(1), [-1, 1]).tolist())
+        return [np.flatnonzero(row > 0.5).tolist() if self.kind == MULTI_LABEL else [] for row in encoded]
+
     def _in_own_order(self, labels: Any) -> Any:
         """A table with a column for each label, as `pandas.get_dummies` makes, is matched by its columns' names."""
         headings = [str(heading) for heading in getattr(labels, "columns", ())]

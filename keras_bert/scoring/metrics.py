@@ -31,16 +31,9 @@ def class_scores(labels: np.ndarray, verdicts: Verdicts, num_classes: int) -> di
             "loss": float(verdicts.loss.mean()),
             "accuracy": float(right.mean()),
             "f1": float(metrics.f1_score(labels, verdicts.predicted, average=average)),
-            "matthews": _matthews(labels, verdicts.predicted, num_classes),
+            "matthews": float(metrics.matthews_corrcoef(labels, verdicts.predicted)),
             "calibration_error": calibration_error(right, verdicts.confidence),
         }
-
-
-def _matthews(labels: np.ndarray, predicted: np.ndarray, num_classes: int) -> float:
-    """From each class's share. scikit-learn makes a table of classes by classes."""
-    true, found = (np.bincount(each, minlength=num_classes) / len(each) for each in (labels, predicted))
-    spread = np.sqrt((1 - true @ true) * (1 - found @ found))
-    return float((np.mean(labels == predicted) - true @ found) / spread) if spread else 0.0
 
 
 def multi_label_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
@@ -54,12 +47,12 @@ def multi_label_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, floa
     }
 
 
-def regression_scores(labels: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    scores = {"loss": float(np.mean((logits[:, 0] - labels) ** 2))}
+def regression_scores(labels: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    scores = {"loss": float(np.mean((predicted - labels) ** 2))}
     if len(labels) < 2:
         return scores
     if set(labels) == {0, 1}:
-        scores["auc"] = float(metrics.roc_auc_score(labels, logits[:, 0]))
+        scores["auc"] = float(metrics.roc_auc_score(labels, predicted))
     with warnings.catch_warnings(action="ignore"):
-        pearson, spearman = stats.pearsonr(labels, logits[:, 0]), stats.spearmanr(labels, logits[:, 0])
+        pearson, spearman = stats.pearsonr(labels, predicted), stats.spearmanr(labels, predicted)
     return scores | {"pearson": float(pearson.statistic), "spearman": float(spearman.statistic)}

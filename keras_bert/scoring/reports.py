@@ -1,19 +1,26 @@
-"""Where a model goes wrong: scores for each class, what it confuses, and its most confident mistakes."""
+"""How well a model does: its scores, those of each class, what it confuses, and its most confident mistakes."""
 
 import collections
 import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Hashable, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence, Set
+from typing import Any
 
 import numpy as np
+from scipy import special
 
-from keras_bert.datafiles import squad
+from keras_bert.datafiles import tag_schemes
+from keras_bert.datafiles.conll import TaggedText
+from keras_bert.datafiles.span_files import SpannedWords
+from keras_bert.datafiles.squad import SquadFile
 from keras_bert.datafiles.tables.delimited import write_rows
-from keras_bert.scoring import answers, plots
+from keras_bert.scoring import answer_spans, answers, entities, metrics, plots
+from keras_bert.scoring.label_space import LabelSpace
 from keras_bert.scoring.metrics import Verdicts
 from keras_bert.storage import files
+from keras_bert.text.strings import to_python
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +29,7 @@ _CONTEXT_WORDS = 8
 CLASS_SCORES, MISTAKES, CONFUSION = "eval_classes.csv", "eval_mistakes.csv", "eval_confusion.png"
 
 ReportRow = dict[str, str | int | float]
-EntitySet = Set[tuple[Hashable, str]]  # Each one's place and type.
+TagPredictions = list[list[tuple[str, float]]]  # Each word's tag and its probability.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +39,7 @@ class Report:
     `constant` is the prediction, if it is the same throughout although the labels are not.
     """
 
+    scores: dict[str, float]
     classes: list[ReportRow] = dataclasses.field(default_factory=list)
     mistakes: list[ReportRow] = dataclasses.field(default_factory=list)
     confusion: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)
@@ -76,13 +84,15 @@ def for_classes(texts: Sequence[Sequence[str]], names: Sequence[str], true: np.n
         for row in most_confident(true != predicted, confidence)
     ]
     confusion = collections.Counter((names[a], names[b]) for a, b in zip(true, predicted, strict=True))
-    return Report(list(map(class_row, names, *counts)), mistakes, confusion, _constant(confusion.keys()))
+    scores = metrics.class_scores(true, verdicts, len(names))
+    return Report(scores, list(map(class_row, names, *counts)), mistakes, confusion, _constant(confusion.keys()))
 
 
 def for_multi_label(
-    texts: Sequence[Sequence[str]], names: Sequence[str], true: np.ndarray, probabilities: np.ndarray
+    texts: Sequence[Sequence[str]], names: Sequence[str], true: np.ndarray, logits: np.ndarray
 ) -> Report:
     """A mistake is one label of one text."""
+    scores, probabilities = metrics.multi_label_scores(true, logits), special.expit(logits)
     wanted, found = true > 0.5, probabilities > 0.5
     counts = [flags.sum(0).tolist() for flags in (wanted & found, found, wanted)]
     worst = most_confident((wanted != found).ravel(), np.abs(probabilities - 0.5).ravel())
@@ -96,24 +106,25 @@ def for_multi_label(
         for row, column in (divmod(index, len(names)) for index in worst)
     ]
     sets = ([", ".join(itertools.compress(names, row)) or "no label" for row in flags] for flags in (wanted, found))
-    return Report(list(map(class_row, names, *counts)), mistakes, constant=_constant(set(zip(*sets, strict=True))))
+    return Report(
+        scores, list(map(class_row, names, *counts)), mistakes, constant=_constant(set(zip(*sets, strict=True)))
+    )
 
 
 def for_scores(texts: Sequence[Sequence[str]], true: np.ndarray, predicted: np.ndarray) -> Report:
     """The mistakes are the largest errors."""
     rows = most_confident(true != predicted, np.abs(true - predicted))
     return Report(
+        metrics.regression_scores(true, predicted),
         mistakes=[
             _texts_of(texts, row) | {"score": rounded(true[row]), "predicted_score": rounded(predicted[row])}
             for row in rows
-        ]
+        ],
     )
 
 
-def for_choices(
-    texts: Sequence[str], choices: Sequence[Sequence[str]], true: np.ndarray, probabilities: np.ndarray
-) -> Report:
-    predicted, confidence = probabilities.argmax(1), probabilities.max(1)
+def for_choices(texts: Sequence[str], choices: Sequence[Sequence[str]], true: np.ndarray, logits: np.ndarray) -> Report:
+    predicted, confidence, losses = Verdicts.of(true, logits)
     mistakes = [
         _texts_of([texts], row)
         | {
@@ -123,11 +134,20 @@ def for_choices(
         }
         for row in most_confident(true != predicted, confidence)
     ]
-    return Report(mistakes=mistakes)
+    return Report({"accuracy": float(np.mean(predicted == true)), "loss": float(losses.mean())}, mistakes=mistakes)
 
 
-def for_answers(questions: Sequence[squad.Question], predicted: Sequence[str], confidence: np.ndarray) -> Report:
+def for_answers(examples: SquadFile, found: answer_spans.Candidates, null_threshold: float | None) -> Report:
     """A mistake is an answer that matches none of those that are given."""
+    questions, chosen = examples.questions, answer_spans.choose(found, null_threshold)
+    predicted, confidence = to_python(chosen["answer"]), chosen["score"].numpy()
+    scored = [question for question in questions if question.answers is not None]
+    if unscored := len(questions) - len(scored):
+        logger.warning("%d questions have no answers given, and are not scored.", unscored)
+    scores = answers.score(scored, examples.by_id(predicted))
+    if null_threshold is not None:
+        best_spans, null_odds = (examples.by_id(to_python(each)) for each in (found.text[:, 1], chosen["null_odds"]))
+        scores["best_threshold"], scores["best_f1"] = answers.best_threshold(scored, best_spans, null_odds)
     wrong = [
         question.answers is not None and not answers.score([question], {question.id: answer})["exact_match"]
         for question, answer in zip(questions, predicted, strict=True)
@@ -140,19 +160,33 @@ def for_answers(questions: Sequence[squad.Question], predicted: Sequence[str], c
             | {"answer": question.answers[0][0] if question.answers else "", "predicted_answer": predicted[row]}
             | {"probability": rounded(confidence[row])}
         )
-    return Report(mistakes=mistakes)
+    return Report(scores, mistakes=mistakes)
 
 
-def for_entities(
-    sentences: Sequence[Sequence[str]],
-    true: Sequence[Sequence[str]],
-    predicted: Sequence[Sequence[tuple[str, float]]],
-    entities: tuple[EntitySet, EntitySet],
-) -> Report:
-    """The scores count the true and the predicted `entities`. The mistakes and the confusion are of single words."""
+def for_entities(text: TaggedText, predicted: TagPredictions, labels: LabelSpace) -> Report:
+    """The scores count whole entities. The mistakes and the confusion are of single words.
+
+    A tag that the model lacks counts as missed, since a test set may have a type that training had not.
+    """
+    spelled = tag_schemes.prefix_form(labels.output_names)  # As files are read, though a model's own may be PER-B.
+    known, sentences = LabelSpace(dict.fromkeys(spelled.values())), text.sentences
+    true = [list(map(known.spelling, row)) for row in text.require_tags()]
+    if unknown := sorted(set(itertools.chain(*true)) - set(known.output_names)):
+        logger.warning("%s has tags that the model cannot give: %s.", text.name, ", ".join(unknown[:10]))
+    tagged = [[spelled[tag] for tag, _ in row] for row in predicted]
+    true_set: Set[Any]
+    found_set: Set[Any]
+    true_set, found_set = entities.entity_sets(true, tagged)
+    if isinstance(text, SpannedWords):  # Spans are compared by their characters, as the file has them.
+        bounds = [(row, *each) for row, words in enumerate(text.bounds) for each in words]
+        found_set = {((*bounds[first][:2], bounds[last][2]), name) for (first, last), name in found_set}
+        spans = ((row, span) for row, each in enumerate(text.origin.spans) for span in each)
+        true_set = {((row, *span[:2]), labels.spelling(f"B-{span.label}")[2:]) for row, span in spans}
+
     places = [(row, index) for row, words in enumerate(sentences) for index in range(len(words))]
     wanted = [tag for tags in true for tag in tags]
-    found = [tag for row in predicted for tag, _ in row]
+    found = [tag for tags in tagged for tag in tags]
+    scores = entities.set_scores(true_set, found_set) | {"accuracy": float(np.mean(np.array(wanted) == found))}
     sureness = np.array([probability for row in predicted for _, probability in row])
     mistakes: list[ReportRow] = []
     for word in most_confident(np.array(wanted) != np.array(found), sureness):
@@ -162,11 +196,11 @@ def for_entities(
             {"word": sentences[row][index], "context": around, "tag": wanted[word], "predicted_tag": found[word]}
             | {"probability": rounded(sureness[word])}
         )
-    groups = entities[0] & entities[1], entities[1], entities[0]
+    groups = true_set & found_set, found_set, true_set
     counts = [collections.Counter(name for _, name in group) for group in groups]
     classes = [class_row(name, *(each[name] for each in counts)) for name in sorted(counts[1] | counts[2])]
     confusion = collections.Counter(zip(wanted, found, strict=True))
-    return Report(classes, mistakes, confusion, _constant(confusion.keys()))
+    return Report(scores, classes, mistakes, confusion, _constant(confusion.keys()))
 
 
 def _constant(pairs: Set[tuple[str, str]]) -> str | None:

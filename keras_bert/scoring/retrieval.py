@@ -7,6 +7,7 @@ import tensorflow as tf
 from scipy.spatial import distance
 
 Judgements = Mapping[int, float]  # For one query: the relevance of passages, by their place in the corpus.
+RANKED, SCORE_NAMES = 100, ("ndcg_at_10", "mrr_at_10", "recall_at_10", "recall_at_100")
 BLOCK = 2048  # Queries, and passages, that are compared at once.
 
 

@@ -1,14 +1,18 @@
-"""Calling Keras's callbacks without making the host wait for the device.
+"""How a task's `fit`, `evaluate` and `predict` call Keras's callbacks."""
 
-Keras turns each step's logs into numbers, which waits for that step to end. Here only a callback that reads them does.
-"""
-
+import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from keras_bert.feeding.in_memory import Data
+from keras_bert.internals import monitor_mode
+from keras_bert.training.model_metrics import ModelMetrics
+from keras_bert.training.predictor import BatchOutputs
+from keras_bert.training.recipe import Plan
 
 _SECONDS_BETWEEN_LINES = 0.5
 
@@ -19,6 +23,24 @@ def to_numbers(logs: Mapping[str, tf.Tensor]) -> dict[str, Any]:
 
 class TakesTensors(keras.callbacks.Callback):
     """A callback whose logs of a batch are still tensors on the device."""
+
+
+class Resumable(TakesTensors):
+    """A callback that makes a call of `fit` a run, which can be stopped and taken up again at any step."""
+
+    def resume(self, plan: Plan, rows: Data) -> int:
+        """Restores what an earlier call saved, and returns the number of updates that need not be made."""
+        raise NotImplementedError
+
+
+class AtFirstEpoch(keras.callbacks.Callback):
+    def __init__(self, action: Callable[[int], None]) -> None:
+        super().__init__()
+        self._waiting = [action]
+
+    def on_epoch_begin(self, epoch: int, logs: object = None) -> None:
+        if self._waiting:
+            self._waiting.pop()(epoch)
 
 
 class _ProgressBar(TakesTensors, keras.callbacks.ProgbarLogger):
@@ -43,6 +65,8 @@ def as_list(callbacks: Any) -> list[keras.callbacks.Callback]:
 
 
 class Callbacks(keras.callbacks.CallbackList):
+    """Keras turns each step's logs into numbers, which waits for the device. This does so only if a callback asks."""
+
     def __init__(
         self, callbacks: Sequence[keras.callbacks.Callback], model: keras.Model, verbose: int | str, **params: Any
     ) -> None:
@@ -74,3 +98,30 @@ def _reads_batches(callback: keras.callbacks.Callback, hook: str) -> bool:
         getattr(method, "__func__", method) is not getattr(keras.callbacks.Callback, name)
         for name, method in methods.items()
     )
+
+
+@contextlib.contextmanager
+def with_monitor_modes(callbacks: Sequence[keras.callbacks.Callback], metrics: ModelMetrics) -> Iterator[None]:
+    """Meanwhile `EarlyStopping` and its like know whether the metric that they watch should rise or fall."""
+    modes = {each.name: "min" if each.name.endswith("loss") else monitor_mode(each.metric) for each in metrics.logged}
+    with contextlib.ExitStack() as afterwards:
+        for callback in callbacks:
+            if getattr(callback, "mode", None) == "auto" and isinstance(getattr(callback, "monitor", None), str):
+                callback.mode = modes.get(callback.monitor.removeprefix("val_")) or "auto"
+                afterwards.callback(setattr, callback, "mode", "auto")
+        yield
+
+
+def around_predictions(
+    batches: Iterator[BatchOutputs], model: keras.Model, callbacks: Any, verbose: int | str, steps: int | None
+) -> Iterator[BatchOutputs]:
+    everyone = Callbacks(as_list(callbacks), model, verbose, epochs=1, steps=steps or None)
+    model.stop_predicting = False
+    everyone.on_predict_begin()
+    for step, batch in enumerate(batches):
+        everyone.on_predict_batch_begin(step)
+        yield batch
+        everyone.on_predict_batch_end(step, {"outputs": batch[1]})
+        if model.stop_predicting:
+            break
+    everyone.on_predict_end()

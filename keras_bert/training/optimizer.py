@@ -9,9 +9,9 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.internals import SummedGradientOptimizer
+from keras_bert.training.keras_optimizers import check_precision, inner_optimizer
 from keras_bert.training.muon import orthogonal_update
 from keras_bert.training.schedule import WarmupLinearDecay
-from keras_bert.training.stock_optimizers import check_precision, inner_optimizer
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class BertAdam(SummedGradientOptimizer):
         name: str = "optimizer",
         **kwargs: Any,
     ) -> None:
-        if any(kwargs.get(stock) for stock in ("clipnorm", "global_clipnorm", "clipvalue")):
+        if any(kwargs.get(name) for name in ("clipnorm", "global_clipnorm", "clipvalue")):
             raise InputError("Clip with max_grad_norm. Keras's own settings clip each replica before the sum.")
         super().__init__(learning_rate=learning_rate, weight_decay=weight_decay, name=name, **kwargs)
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
@@ -178,17 +178,16 @@ def follows_fit(optimizer: keras.Optimizer) -> bool:
     return isinstance(schedule, WarmupLinearDecay) and schedule.num_train_steps is None
 
 
-def prepare_schedule(optimizer: keras.Optimizer, steps_per_epoch: int | None, epochs: range) -> None:
-    """Lays a schedule that has no length over the epochs, from epoch 0 on. Warns if one that has will run out."""
+def prepare_schedule(optimizer: keras.Optimizer, done: int, total: int | None) -> None:
+    """Lays a schedule that has no length over `total` updates, of which some are `done`. Warns if one will run out."""
     inner = inner_optimizer(optimizer)
     if not isinstance(inner, BertAdam) or inner.schedule is None or inner.schedule.fixed_rate is not None:
         return
-    done, limit = inner.steps_taken(), inner.schedule.num_train_steps
+    first, limit = inner.steps_taken() - done, inner.schedule.num_train_steps
     if limit is None:
-        first = done - epochs.start * (steps_per_epoch or 0)
-        inner.schedule.plan(range(first, first + epochs.stop * steps_per_epoch) if steps_per_epoch else None)
+        inner.schedule.plan(range(first, first + total) if total else None)
         inner.warn_once_of_no_length()
-    elif (last := done + (steps_per_epoch or 1) * len(epochs)) > limit * 1.01:
+    elif (last := first + (total or done + 1)) > limit * 1.01:
         logger.warning(
             "Training will reach update %d, but the learning rate is 0 from update %d on. "
             "Leave num_train_steps out, and fit will set it.",
@@ -208,6 +207,7 @@ def create_optimizer(
     bias_correction: bool | None = None,
     *,
     decay_proportion: float = 1.0,
+    warmup_proportion: float = 0.1,
     **settings: Any,
 ) -> BertAdam:
     """The original's optimizer and schedule. Steps count updates, however many micro-batches each one has.
@@ -218,10 +218,11 @@ def create_optimizer(
     Args:
         learning_rate: The peak rate.
         num_train_steps: When the rate reaches zero: by default at the end of each call of a task's `fit`.
-        num_warmup_steps: A tenth of the steps if not given.
+        num_warmup_steps: By default `warmup_proportion` of the steps.
         optimizer: "adam", "lamb" or "muon".
         bias_correction: Off for Adam, as in the original, and on for the others. It steadies fine-tuning on small sets.
         decay_proportion: The last share of the steps, in which the rate falls. Until then it stays at its peak.
+        warmup_proportion: The first share, in which it rises.
         **settings: Other arguments of `BertAdam`, such as `weight_decay` and `max_grad_norm`.
     """
     if optimizer not in OPTIMIZERS:
@@ -229,7 +230,9 @@ def create_optimizer(
     if num_train_steps is not None and num_train_steps < 1:
         raise InputError(f"num_train_steps must be at least 1, but is {num_train_steps}.")
     return OPTIMIZERS[optimizer](
-        WarmupLinearDecay(learning_rate, num_train_steps, num_warmup_steps, decay_proportion=decay_proportion),
+        WarmupLinearDecay(
+            learning_rate, num_train_steps, num_warmup_steps, None, None, decay_proportion, warmup_proportion
+        ),
         bias_correction=optimizer != "adam" if bias_correction is None else bias_correction,
         **settings,
     )

@@ -12,7 +12,6 @@ from keras_bert.errors import InputError
 from keras_bert.feeding import batches, in_memory, shaping
 from keras_bert.feeding.batches import Nest, any_size
 from keras_bert.feeding.buckets import Buckets, Shape
-from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.feeder import DEFAULT_BATCH_SIZE, Feeder, is_in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.internals import is_default
@@ -20,7 +19,7 @@ from keras_bert.layers.graph_kind import for_this_process
 from keras_bert.layers.packed import TokenBudget, with_budget
 from keras_bert.progress import Progress
 from keras_bert.text.packing import INPUT_NAMES, Inputs
-from keras_bert.training import devices, xla
+from keras_bert.training import devices, truncation, xla
 from keras_bert.training.costs import Costs
 
 T = TypeVar("T")
@@ -80,21 +79,17 @@ class Predictor:
         with tf.device("CPU"):
             return self._traced(function, *arguments)
 
-    def encoded(self, feeder: Feeder, data: Data) -> Data:
-        """All of some examples as one batch of ids."""
-        rows = feeder.rows(data)
-        return feeder.encode(rows) if feeder.class_weight else self.on_host(feeder.encode, rows)
-
-    def encoded_parts(self, feeder: Feeder, x: Any) -> Iterator[Inputs]:
-        """Anything that `predict` takes as ids: parts of what is in memory, or else each batch as it comes."""
+    def encoded_parts(self, feeder: Feeder, x: Any, steps: int | None = None) -> tuple[Iterable[Inputs], int | None]:
+        """Anything that `predict` takes as ids, up to so many `steps`, and the number of the feeder's batches in it."""
         if not is_in_memory(x):
-            return iter(feeder.dataset(Data(x)))
-        return (self.on_host(feeder.encode, Data(part)).x for part in self.parts(feeder.rows(Data(x)).x))
-
-    def run_on_texts(
-        self, read: Callable[[Texts], Inputs], texts: Texts, batch_size: int | None, finish: Finish | None = None
-    ) -> Arrays:
-        return joined(self.batches((self.on_host(read, part) for part in self.parts(texts)), batch_size, finish))
+            dataset = feeder.dataset(Data(x)).take(steps or -1)
+            return dataset, steps or max(int(dataset.cardinality()), 0) or None
+        rows, size = feeder.rows(Data(x)).x, feeder.batch_size
+        rows = tf.nest.map_structure(lambda column: column[: steps * size], rows) if steps else rows
+        truncation.warn_once(self._model, rows)
+        counts = map(in_memory.count_examples, in_memory.in_parts(rows, self.scale))
+        parts = (self.on_host(feeder.encode, Data(part)).x for part in self.parts(rows))
+        return parts, sum(-(-count // size) for count in counts)
 
     def run(
         self, inputs: Inputs, batch_size: int | None = None, finish: Finish | None = None, **options: Any
@@ -180,7 +175,7 @@ class Predictor:
             with tf.device("CPU"):
                 inputs = tf.nest.map_structure(tf.constant, inputs)
             outputs = self._traced(self._on_replicas, inputs, finish, budget, spec_of=tf.type_spec_from_value)
-            return functools.partial(_read, outputs, is_real)
+            return functools.partial(_read, outputs, np.asarray(is_real))
 
         def uncompiled(batch: _Columns) -> Callable[[], Arrays]:
             outputs = joined((rows, read()) for rows, read in self._start_uncompiled(batch, size, finish))

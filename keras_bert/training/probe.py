@@ -96,8 +96,7 @@ def start(model: keras.Model, rows: Data) -> bool:
         return {"read": read, "mean": mean_over_tokens(tokens, inputs["input_mask"])}
 
     logger.info("Encoding %d examples, to try a linear probe as the head's start.", len(chosen))
-    predictor = model.predictor()
-    states = joined(predictor.batches(predictor.encoded_parts(model.feeder(labelled=False), x), instead=states_of))
+    states = joined(model.predict_batches(x, instead=states_of))
     matrix, shift = _standardised(states["read"]) if keeps_pooler else _towards(states["read"], states["mean"])
     features = states["read"] @ matrix + shift
     features = features if keeps_pooler else np.asarray(pooler.activation(features))

@@ -1,92 +1,178 @@
-"""Fine-tuning's defaults, for Python and the commands alike. They follow from the model's size and the data alone."""
+"""The recipe: from a model, its training data and what the user set to a plan. Python and every command use it."""
 
+import dataclasses
 import logging
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.errors import InputError
 from keras_bert.families.family import family_of
+from keras_bert.feeding.feeder import Feeder, can_be_read_twice, is_in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.training import devices
+from keras_bert.training.optimizer import BertAdam, create_optimizer
 
 logger = logging.getLogger(__name__)
 
 AUTO, ORIGINAL = RECIPES = ("auto", "original")
-ORIGINAL_RATE, ORIGINAL_EPOCHS = 5e-5, 3
-LEAST_UPDATES = 300
-LEAST_TAGGER_UPDATES = 600  # Entities are rare, so a tagger first learns to find none.
+RANDOM_HEAD, KEPT_HEAD, PROBE = "a random head", "the head as it is", "a head that starts as a linear probe"
 
+_ORIGINAL_EPOCHS, _MOST_EPOCHS = 3, 20
 _BASE_RATE, _BASE_WIDTH, _BASE_DEPTH = 2e-5, 768, 12  # The paper's choice for BERT-base on small sets.
 _LORA_FACTOR, _HIGHEST_RATE = 20, 3e-3
-_MOST_EPOCHS = 20
 _BASE_TOKENS = {False: 32 * 128, True: 32 * 512}  # In a micro-batch of BERT-base, without and with an accelerator.
 _ALWAYS_FITS = 100_000  # Tokens.
 _SAMPLED_BATCHES = 32
 
 
-class HeadStart(NamedTuple):
-    """How a task's head begins. A `loss` takes the place of the task's usual one."""
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How to train. `make_plan` chooses whatever is None. Most fields are flags of the same name."""
 
-    description: str
-    is_probe: bool = False
-    loss: str | None = None
+    recipe: str | None = None
+    learning_rate: float | None = None
+    num_train_epochs: float | None = None
+    num_train_steps: int | None = None
+    warmup_proportion: float = 0.1
+    num_warmup_steps: int | None = None
+    decay_proportion: float = 1.0
+    gradient_accumulation_steps: int | None = None
+    optimizer: str | None = "adam"  # None stands for the user's own, with which only the micro-batches are chosen.
+    bias_correction: bool | None = None
+    weight_decay: float = 0.01
+    max_grad_norm: float = 1.0
+    head_start: str | None = None
+    loss: str | None = None  # In place of the task's usual one.
+    order_seed: int | None = None  # For shuffling, in place of the model's own seed.
+
+    def __post_init__(self) -> None:
+        if self.recipe not in (None, *RECIPES):
+            raise InputError(f"recipe must be {AUTO!r} or {ORIGINAL!r}, but is {self.recipe!r}.")
+        for name, least in {"learning_rate": 0, "warmup_proportion": 0, "gradient_accumulation_steps": 1}.items():
+            if (value := getattr(self, name)) is not None and not value >= least:
+                raise InputError(f"{name} must be at least {least}, but is {value}.")
+        if self.warmup_proportion > 1:
+            raise InputError(f"warmup_proportion is a share of the updates, up to 1, but is {self.warmup_proportion}.")
+
+    def or_else(self, other: "Plan") -> "Plan":
+        """With the other's value wherever this one has None."""
+        open_fields = {name: value for name, value in vars(other).items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **open_fields)
+
+    def create_optimizer(self, model: keras.Model) -> BertAdam:
+        """Its rate and length are provisional wherever the plan leaves them open."""
+        assert self.optimizer
+        return create_optimizer(
+            learning_rate(model, self),
+            self.num_train_steps,
+            self.num_warmup_steps,
+            self.optimizer,
+            self.bias_correction,
+            **{name: getattr(self, name) for name in _OPTIMIZER_SETTINGS},
+        )
 
 
-def learning_rate(model: keras.Model, head: HeadStart | None = None) -> float:
-    """Adam moves every weight by about the rate, and their effects add up over the width and, less, over the depth.
+_OPTIMIZER_SETTINGS = ("warmup_proportion", "decay_proportion", "weight_decay", "max_grad_norm")
+PYTHON_SETTINGS = ("learning_rate", "bias_correction", *_OPTIMIZER_SETTINGS)  # Keywords of `compile`.
 
-    So a model gets BERT-base's rate, scaled by that. Adapters, and a new head on a frozen encoder, start from nothing
-    and are all that learns, so they need far more.
+
+def make_plan(model: keras.Model, plan: Plan, feeder: Feeder, data: Data, steps_per_epoch: int | None) -> Plan:
+    """Fills in what the user left open. If that includes the head's start, it also starts the head.
+
+    Args:
+        model: A task.
+        plan: What the user set, or all that a resumed run began with.
+        feeder: For `data`.
+        data: Rows as the feeder gives them, or a dataset or stream.
+        steps_per_epoch: If the user set it.
     """
+
+    def batches() -> tf.data.Dataset:
+        return feeder.endless(data, order_seed(model, plan), 0) if is_in_memory(data.x) else feeder.dataset(data)
+
+    if plan.gradient_accumulation_steps is None:
+        is_sampled = plan.recipe == AUTO and can_be_read_twice(data.x)
+        parts = micro_batches(model, batches) if is_sampled else 1
+        plan = dataclasses.replace(plan, gradient_accumulation_steps=parts)
+    if steps_per_epoch or plan.optimizer is None or not can_be_read_twice(data.x):
+        plan = plan.or_else(Plan(num_train_epochs=1, optimizer=None))
+        if (plan.num_train_epochs or 0) % 1:
+            raise InputError("epochs must be a whole number with steps_per_epoch, a stream or your own optimizer.")
+    if plan.optimizer is None:
+        return plan
+
+    if plan.recipe == AUTO and is_in_memory(data.x):
+        plan = plan.or_else(Plan(head_start=plan.head_start or model.start_head(data), loss=model.loss_for(data)))
+    plan = plan.or_else(Plan(head_start=RANDOM_HEAD if model.has_new_head() else KEPT_HEAD))
+    plan = _with_length(model, plan, steps_per_epoch or feeder.count_batches(data))
+    plan = dataclasses.replace(plan, learning_rate=learning_rate(model, plan))
+    updates = f", {plan.num_train_steps} updates" if plan.num_train_steps else ""
+    name = "automatic" if plan.recipe == AUTO else "original"
+    logger.info("The %s recipe: %s, learning rate %g%s.", name, plan.head_start, plan.learning_rate, updates)
+    return plan
+
+
+def learning_rate(model: keras.Model, plan: Plan) -> float:
+    """The automatic recipe takes BERT-base's rate, and scales it up for a narrower or shallower model.
+
+    Adam moves every weight by about the rate, and fewer weights change the output less. Adapters, and a random head on
+    a frozen encoder, start from nothing and are all that learns, so they need far more.
+    """
+    if plan.learning_rate is not None:
+        return plan.learning_rate
     config, encoder = model.config, model.encoder
+    lora_factor = _LORA_FACTOR if encoder.lora_rank else 1
+    if plan.recipe == ORIGINAL:
+        return float(model.LEARNING_RATE * lora_factor)
+    if not encoder.trainable_weights and plan.head_start != PROBE:
+        return _HIGHEST_RATE
     size = config.hidden_size / _BASE_WIDTH * math.sqrt(config.num_hidden_layers / _BASE_DEPTH)
-    rate = _BASE_RATE * family_of(config.family).rate_factor / size * (_LORA_FACTOR if encoder.lora_rank else 1)
-    if not encoder.trainable_weights and not (head and head.is_probe):
-        rate = _HIGHEST_RATE
+    rate = _BASE_RATE * family_of(config.family).rate_factor / size * lora_factor
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
 
-def epochs(model: keras.Model, steps_per_epoch: int) -> int:
-    """The paper's three, or on little data enough for the updates that a model needs to settle (Zhang et al., 2021)."""
-    return max(ORIGINAL_EPOCHS, min(math.ceil(model.LEAST_UPDATES / steps_per_epoch), _MOST_EPOCHS))
+def _with_length(model: keras.Model, plan: Plan, steps_per_epoch: float | None) -> Plan:
+    """The paper's three epochs or, on little data, enough for a model to settle (Zhang et al., 2021)."""
+    if plan.num_train_steps or not steps_per_epoch:
+        return plan
+    if plan.recipe == AUTO:
+        steps_per_epoch = math.ceil(steps_per_epoch)
+    enough = min(math.ceil(model.LEAST_UPDATES / steps_per_epoch), _MOST_EPOCHS) if plan.recipe == AUTO else 0
+    epochs = max(_ORIGINAL_EPOCHS, enough) if plan.num_train_epochs is None else plan.num_train_epochs
+    steps = max(int(steps_per_epoch * epochs), 1)
+    return plan.or_else(
+        Plan(num_train_epochs=epochs, num_train_steps=steps, num_warmup_steps=int(steps * plan.warmup_proportion))
+    )
 
 
-def order_seed(model: keras.Model) -> int:
-    """For shuffling. It comes from the model, so that Python and the commands, and all workers, have the same."""
-    return int(model.encoder.seeds.state.numpy()[0])
+def order_seed(model: keras.Model, plan: Plan) -> int:
+    """It comes from the model, so that Python and the commands, and all workers, shuffle alike."""
+    return int(model.encoder.seeds.state.numpy()[0]) if plan.order_seed is None else plan.order_seed
 
 
-def micro_batches(model: keras.Model, batches: tf.data.Dataset) -> int:
-    """Into how many parts a replica must split its share of these batches of ids, for memory's sake."""
+def micro_batches(model: keras.Model, batches: Callable[[], tf.data.Dataset]) -> int:
+    """Into how many parts a replica must split its share of a batch, for memory's sake."""
     config, strategy = model.config, model.distribute_strategy
     size = config.hidden_size / _BASE_WIDTH * config.num_hidden_layers / _BASE_DEPTH
-    room = _BASE_TOKENS[devices.has_accelerator(strategy)] / size
-    if room >= _ALWAYS_FITS:
+    token_budget = _BASE_TOKENS[devices.has_accelerator(strategy)] / size
+    if token_budget >= _ALWAYS_FITS:
         return 1
-    masks = [Data.of(batch).x["input_mask"].numpy() for batch in batches.take(_SAMPLED_BATCHES)]
-    parts = math.ceil(max(map(np.count_nonzero, masks), default=1) / room / strategy.num_replicas_in_sync)
+    masks = [Data.of(batch).x["input_mask"].numpy() for batch in batches().take(_SAMPLED_BATCHES)]
+    parts = math.ceil(max(map(np.count_nonzero, masks), default=1) / token_budget / strategy.num_replicas_in_sync)
     parts = min(parts, max(map(len, masks), default=1))
     if parts > 1:
         logger.info("Each batch is split into %d micro-batches, to save memory.", parts)
     return parts
 
 
-def report(head: HeadStart, rate: float, updates: int | None) -> str:
-    """Logs the choices, and returns that line."""
-    length = f", {updates} updates" if updates else ""
-    line = f"The automatic recipe: {head.description}, learning rate {rate:g}{length}."
-    logger.info("%s", line)
-    return line
-
-
-def warn_if_undertrained(model: keras.Model, logs: Mapping[str, float]) -> None:
+def warn_if_undertrained(model: keras.Model, logs: dict[str, float]) -> None:
     """By the last training loss and accuracy: the model still guesses, or is right far more often than it is sure."""
-    num_classes = model.scoreboard.classes
-    if num_classes < 2 or "accuracy" not in logs:
+    num_classes = model.model_metrics.classes
+    if num_classes < 2 or not logs.get("accuracy"):
         return
     is_guessing = logs["loss"] > 0.9 * math.log(num_classes)
     if is_guessing or logs["accuracy"] - math.exp(-logs["loss"]) > 0.3:

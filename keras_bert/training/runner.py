@@ -6,6 +6,7 @@ import itertools
 import logging
 import math
 import statistics
+import sys
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
@@ -26,7 +27,6 @@ from keras_bert.training.strategy import from_all_workers
 logger = logging.getLogger(__name__)
 
 Logs = dict[str, tf.Tensor]
-_Step = Callable[[Batch, TokenBudget | None], None]
 
 _MOST_ROWS_AHEAD, _MOST_POSITIONS_AHEAD = 1 << 15, 1 << 24  # A few seconds of reading, and 200 MB.
 _STEPS_BETWEEN_PLANS = 128  # In a job of unknown length.
@@ -46,27 +46,14 @@ class StepRunner:
     Uncompiled, one graph serves batches of any shape. Compiled, there is a graph for each shape bucket, and the first
     batches are read ahead to choose those. A batch is read and padded on the CPU, and the logs stay on the device.
     A GPU runs a step after the call has returned, so the next batch is prepared meanwhile.
-
-    Args:
-        model: Compiled, in Keras's sense.
-        step: Takes one replica's share of a batch and, if it is to be compiled, the budget that its tokens fit.
-        compilation: Whether it may or must be compiled.
-        parts: The micro-batches into which `step` splits a share.
-        is_one_program: Whether to compile all of `step`. If not, it compiles what it can by itself.
-        training: Whether `step` has a backward pass.
     """
 
-    def __init__(
-        self,
-        model: keras.Model,
-        step: _Step,
-        compilation: xla.Compilation,
-        parts: int,
-        is_one_program: bool,
-        training: bool,
-    ) -> None:
-        self._model, self._strategy = model, model.distribute_strategy
-        self._step, self._compilation, self._parts, self._is_one_program = step, compilation, parts, is_one_program
+    def __init__(self, model: keras.Model, compilation: xla.Compilation, training: bool) -> None:
+        self._model, self._strategy, self._compilation = model, model.distribute_strategy, compilation
+        self._step = model.train_step if training else model.test_step
+        self._parts = model.gradient_accumulation_steps if training else 1
+        # Otherwise the step compiles what it can by itself.
+        self._is_one_program = self._strategy.num_replicas_in_sync == 1 and model.model_metrics.has_static_shapes
         self._traces: list[tuple[object, Callable[[Batch], Logs]]] = []
         self._programs: dict[Hashable, tf.types.experimental.ConcreteFunction] = {}
         self._loop = self._run_steps if model.run_eagerly else tf.function(self._run_steps, autograph=False)
@@ -82,13 +69,14 @@ class StepRunner:
     def is_compiled(self) -> bool:
         return self._compilation.is_on and self._is_worth_compiling
 
-    def expect(self, steps_in_epoch: int | None, at_most: int | None = None, epochs: int = 1) -> None:
+    def expect(self, steps_in_epoch: int | None, at_most: int | None = None, total: int | None = None) -> None:
         """Announces new data, with the steps of each epoch if it is known to last for them, and else any limit.
 
-        Only with the first can several steps run in one graph. No batch past either is read ahead.
+        Only with the first can several steps run in one graph. No batch past either is read ahead. Training stops after
+        `total` steps, which may be within an epoch.
         """
         self._steps_in_epoch, self._steps_done = steps_in_epoch, 0
-        self._epoch_limit, self._epochs = steps_in_epoch or at_most, epochs
+        self._epoch_limit, self._total = steps_in_epoch or at_most, total
         self._needs_plan = self._compilation.is_on and not self._keeps_buckets
         self._ahead: collections.deque[_HostBatch] = collections.deque()
 
@@ -101,8 +89,11 @@ class StepRunner:
             self._plan(iterator)
         steps = self._model.steps_per_execution
         if self._steps_in_epoch:
-            steps = min(steps, self._steps_in_epoch - self._steps_done % self._steps_in_epoch)  # Never past the end.
+            left_in_epoch = self._steps_in_epoch - self._steps_done % self._steps_in_epoch
+            steps = min(steps, left_in_epoch, (self._total or sys.maxsize) - self._steps_done)
             self._steps_done += steps
+            if self._steps_done == self._total and steps < left_in_epoch:
+                self._model.stop_training = True
             if steps > 1 and not self.is_compiled and not self._ahead:
                 return self._loop(iterator, tf.constant(steps))
         # The data may end at any step, which only Python can learn without aborting the collectives.
@@ -135,7 +126,7 @@ class StepRunner:
                 self._epoch_limit = len(self._ahead) if len(self._ahead) < most else self._epoch_limit
         if not (sample := [batch.need for batch in self._ahead]):
             return
-        passes = self._epoch_limit * self._epochs * self._parts if self._epoch_limit else math.inf
+        passes = (self._total or self._epoch_limit or math.inf) * self._parts
         saved = passes * statistics.fmean(map(self._costs.seconds_saved, sample))
         self._is_worth_compiling |= saved > self._costs.compile_seconds
         if self._is_worth_compiling:

@@ -21,19 +21,19 @@ from keras_bert.feeding.batches import Batch
 from keras_bert.feeding.encoding import ONLY, Targets
 from keras_bert.layers.packed import TokenBudget, with_budget
 from keras_bert.text.packing import Inputs
-from keras_bert.training import stock_optimizers, whole_batch, xla
-from keras_bert.training.tallies import Scoreboard
+from keras_bert.training import keras_optimizers, whole_batch, xla
+from keras_bert.training.model_metrics import ModelMetrics
 
 Gradients = list[tf.Tensor | None]
 _PENALTY = "penalty of the regularizers"  # Among the outputs and their losses.
 
 
 class _Work(NamedTuple):
-    """A batch or a micro-batch. `slopes` are those of whole-batch losses, where they are already known."""
+    """A batch or a micro-batch. `output_gradients` are those of whole-batch losses, if already known."""
 
     inputs: Inputs
     targets: dict[str, Targets]
-    slopes: dict[str, tf.Tensor]
+    output_gradients: dict[str, tf.Tensor]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Step:
     """Graph code for one replica's share of a batch, which `unpack` splits into inputs and targets, in `parts`."""
 
     model: keras.Model
-    scoreboard: Scoreboard
+    model_metrics: ModelMetrics
     unpack: Callable[[Batch], tuple[Inputs, dict[str, Targets]]]
     parts: int
     budget: TokenBudget | None
@@ -55,30 +55,28 @@ class Step:
         def summed_gradients(counts: dict[str, tf.Tensor], work: _Work) -> Gradients:
             return _accumulate(functools.partial(self._gradients, variables, counts), work, variables, self.parts)
 
-        work = _Work(inputs, targets, self._slopes_in_advance(inputs, targets) if self.parts > 1 else {})
-        gathers_outputs = self.parts == 1 and bool(
-            self.scoreboard.whole_batch
-        )  # Then only the model itself is compiled.
+        work = _Work(inputs, targets, self._output_gradients_in_advance(inputs, targets) if self.parts > 1 else {})
+        gathers_outputs = self.parts == 1 and self.model_metrics.whole_batch  # Then only the model itself is compiled.
         gradients = xla.compiled(summed_gradients, None if gathers_outputs else self.budget)(counts, work)
         used = [index for index, gradient in enumerate(gradients) if gradient is not None]
         # If XLA fails, not even the count of updates moves.
         with tf.control_dependencies([gradients[index] for index in used[:1]]):
-            self.scoreboard.token_count.update_state(tf.reduce_sum(tf.cast(inputs["input_mask"], tf.float32)))
-            aligned = stock_optimizers.align_replicas([gradients[index] for index in used], self.model.optimizer)
+            self.model_metrics.token_count.update_state(tf.reduce_sum(tf.cast(inputs["input_mask"], tf.float32)))
+            aligned = keras_optimizers.align_replicas([gradients[index] for index in used], self.model.optimizer)
             self.model.optimizer.apply(aligned, [variables[index] for index in used])
 
     def test(self, data: Batch) -> None:
-        self._measure(_Work(*self.unpack(batches.pad_rows(data, 1)), slopes={}), training=False)
+        self._measure(_Work(*self.unpack(batches.pad_rows(data, 1)), output_gradients={}), training=False)
 
     def _outputs(self, inputs: Inputs, training: bool) -> dict[str, tf.Tensor]:
         def forward(inputs: Inputs) -> dict[str, tf.Tensor]:
             outputs = self.model(with_budget(inputs, self.budget), training=training)
             outputs = outputs if isinstance(outputs, dict) else {ONLY: outputs}
-            if missing := [name for name in self.scoreboard.tallies if name not in outputs]:
+            if missing := [name for name in self.model_metrics.outputs if name not in outputs]:
                 raise InputError(f"objectives() has {missing[0]!r}, but call() gives {', '.join(outputs)}.")
             penalty = sum((tf.cast(tf.reduce_sum(each), tf.float32) for each in self.model.losses), tf.zeros([]))
             # Without any mask that they carry, which Keras's losses would apply on top of the targets' weights.
-            return {name: tf.identity(outputs[name]) for name in self.scoreboard.tallies} | {_PENALTY: penalty}
+            return {name: tf.identity(outputs[name]) for name in self.model_metrics.outputs} | {_PENALTY: penalty}
 
         return xla.compiled(forward, self.budget)(inputs)
 
@@ -86,47 +84,51 @@ class Step:
         """Runs the model and returns each objective's summed loss, or a sum that has the same gradient."""
         outputs = self._outputs(work.inputs, training)
         sums = {_PENALTY: outputs[_PENALTY]}
-        for name, tally in self.scoreboard.tallies.items():
-            if name in work.slopes:
-                sums[name] = _weighted_sum(outputs[name], work.slopes[name])
-            elif tally.objective.whole_batch:
-                sums[name] = _weighted_sum(outputs[name], whole_batch.slopes(tally, work.targets[name], outputs[name]))
+        for name, metrics in self.model_metrics.outputs.items():
+            if name in work.output_gradients:
+                sums[name] = _weighted_sum(outputs[name], work.output_gradients[name])
+            elif metrics.objective.whole_batch:
+                sums[name] = _weighted_sum(
+                    outputs[name], whole_batch.output_gradient(metrics, work.targets[name], outputs[name])
+                )
             else:
-                sums[name] = tally.measure(work.targets[name], outputs[name])
+                sums[name] = metrics.measure(work.targets[name], outputs[name])
         return sums
 
-    def _slopes_in_advance(self, inputs: Inputs, targets: dict[str, Targets]) -> dict[str, tf.Tensor]:
+    def _output_gradients_in_advance(self, inputs: Inputs, targets: dict[str, Targets]) -> dict[str, tf.Tensor]:
         """A first pass over the micro-batches, with no gradients, for the losses that need all their outputs."""
-        if not (tallies := self.scoreboard.whole_batch):
+        if not (whole := self.model_metrics.whole_batch):
             return {}
 
         def forward(part: Inputs) -> dict[str, tf.Tensor]:
             outputs = self._outputs(part, training=True)
-            return {name: tf.cast(outputs[name], tf.float32) for name in tallies}
+            return {name: tf.cast(outputs[name], tf.float32) for name in whole}
 
         weights = {id(weight) for weight in self.model.weights}
         seeds = [(each, tf.identity(each)) for each in self.model.variables if id(each) not in weights]
-        parts, types = batches.split_rows(inputs, self.parts), dict.fromkeys(tallies, tf.float32)
+        parts, types = batches.split_rows(inputs, self.parts), dict.fromkeys(whole, tf.float32)
         outputs = batches.join_rows(tf.map_fn(forward, parts, fn_output_signature=types, parallel_iterations=1))
         for seed, value in seeds:  # The second pass must draw the same dropout masks.
             seed.assign(value)
-        return {name: whole_batch.slopes(tally, targets[name], outputs[name]) for name, tally in tallies.items()}
+        return {
+            name: whole_batch.output_gradient(metrics, targets[name], outputs[name]) for name, metrics in whole.items()
+        }
 
     def _gradients(self, variables: list[keras.Variable], counts: dict[str, tf.Tensor], work: _Work) -> Gradients:
         """One micro-batch's share of the gradient. `counts` are the targets of the whole global batch."""
         with tf.GradientTape() as tape:
             sums = self._measure(work, training=True)
             loss = sum(
-                tally.weight * tf.math.divide_no_nan(sums[name], counts[name] + tally.objective.epsilon)
-                for name, tally in self.scoreboard.tallies.items()
+                metrics.weight * tf.math.divide_no_nan(sums[name], counts[name] + metrics.objective.epsilon)
+                for name, metrics in self.model_metrics.outputs.items()
             )
             shares = self.model.distribute_strategy.num_replicas_in_sync * self.parts
             loss = self.model.optimizer.scale_loss(loss + sums[_PENALTY] / shares)
         return [None if each is None else tf.convert_to_tensor(each) for each in tape.gradient(loss, variables)]
 
 
-def _weighted_sum(outputs: tf.Tensor, slopes: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(outputs, tf.float32) * tf.stop_gradient(tf.cast(slopes, tf.float32)))
+def _weighted_sum(outputs: tf.Tensor, output_gradients: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(outputs, tf.float32) * tf.stop_gradient(tf.cast(output_gradients, tf.float32)))
 
 
 def _accumulate(

@@ -1,18 +1,19 @@
 """Losses that compare examples with each other, as contrastive ones do.
 
-Every replica gathers the outputs of the whole global batch, computes the loss, and keeps the slope of that loss in its
-own outputs. Back-propagating those slopes, a micro-batch at a time, gives the exact gradient (Gao et al., 2021).
+Every replica gathers the outputs of the whole global batch, computes the loss, and keeps its gradient by the
+replica's own outputs. Back-propagating that, a micro-batch at a time, gives the exact gradient (Gao et al.,
+2021).
 """
 
 import tensorflow as tf
 
 from keras_bert.feeding.encoding import Targets
 from keras_bert.layers.layout import shape_of
-from keras_bert.training.tallies import Tally
+from keras_bert.training.model_metrics import OutputMetrics
 
 
-def slopes(tally: Tally, targets: Targets, outputs: tf.Tensor) -> tf.Tensor:
-    """Updates the running scores, and returns the derivative of the summed loss in this replica's `outputs`."""
+def output_gradient(metrics: OutputMetrics, targets: Targets, outputs: tf.Tensor) -> tf.Tensor:
+    """Updates the running scores, and returns the gradient of the summed loss by this replica's `outputs`."""
     context, rows = tf.distribute.get_replica_context(), shape_of(outputs)[0]
     outputs, first = tf.stop_gradient(outputs), 0
     labels, weights, everyones = targets.labels, targets.weights, outputs
@@ -25,8 +26,8 @@ def slopes(tally: Tally, targets: Targets, outputs: tf.Tensor) -> tf.Tensor:
 
     with tf.GradientTape() as tape:
         tape.watch(everyones)
-        losses = tally.losses_in_batch(labels, everyones, is_real=weights > 0)
+        losses = metrics.losses_in_batch(labels, everyones, is_real=weights > 0)
         total = tf.reduce_sum(losses * weights)
     own_rows = first + tf.range(rows)
-    tally.record(tf.gather(losses, own_rows), targets, outputs)
+    metrics.record(tf.gather(losses, own_rows), targets, outputs)
     return tf.gather(tape.gradient(total, everyones), own_rows)

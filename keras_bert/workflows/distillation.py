@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -15,14 +16,14 @@ from keras_bert.feeding import in_memory
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.settings import Settings
 from keras_bert.models.tagger import BertTagger
+from keras_bert.runs.history import Scores
+from keras_bert.runs.run import digest
 from keras_bert.scoring.label_space import LabelSpace
+from keras_bert.training import truncation
 from keras_bert.training.objectives import USUAL_LOSSES, LossFunction
-from keras_bert.training.truncation import Truncation
-from keras_bert.workflows import fine_tuning, resizing
-from keras_bert.workflows.classification import Classification
+from keras_bert.training.predictor import joined
+from keras_bert.workflows import resizing
 from keras_bert.workflows.fine_tuning import FineTuning
-from keras_bert.workflows.routine import D, M, P, Results, Routine
-from keras_bert.workflows.tagging import Tagging
 
 Model = BertClassifier | BertTagger
 Teaching = Examples | TaggedText
@@ -43,7 +44,7 @@ def distill(
     dev: Teaching | None,
     student_layers: Sequence[int],
     lesson: Lesson,
-) -> Results:
+) -> Scores:
     """Trains a student on `data`, labelled or not, and compares the two on `dev`.
 
     The student is `job.spec`, or else the teacher's `student_layers`.
@@ -57,17 +58,18 @@ def distill(
         settings["max_seq_length"] = job.max_seq_length
     with job.workspace.locked():
         student = _student(job, teacher, student_layers, settings)
-        rows = student.feeder().rows(_taught(teacher, student, data, lesson, job.predict_batch_size))
+        student.warns_of_truncation = teacher.warns_of_truncation = False  # It is counted by file.
+        x, y, _ = _taught(teacher, student, data, lesson, job.predict_batch_size)
         labels = [str(each.labels if isinstance(each, Examples) else each.tags).encode() for each in data]
         origin = {
-            "teacher": fine_tuning.digest(weight.numpy() for weight in teacher.weights),
-            "labels": fine_tuning.digest(labels),
+            "teacher": digest(weight.numpy() for weight in teacher.weights),
+            "labels": digest(labels),
             "student_layers": list(student_layers),
             **dataclasses.asdict(lesson),
         }
-        job.train(student, rows, loss=_loss(teacher.labels, lesson), label_origin=origin)
+        job.fit(student, x, y, loss=_loss(teacher.labels, lesson), **origin)
 
-    results: Results = {"teacher_parameters": teacher.count_params(), "student_parameters": student.count_params()}
+    results: Scores = {"teacher_parameters": teacher.count_params(), "student_parameters": student.count_params()}
     if dev:
         for name, model in {"teacher": teacher, "student": student.copy(dtype=teacher.dtype_policy.name)}.items():
             results |= {f"{name}_{key}": value for key, value in _assess(model, dev, job.eval_batch_size).items()}
@@ -110,12 +112,10 @@ def _taught(
         return in_memory.Data([words for text in texts for words in text.sentences], tf.concat(targets, 0))
 
     tables = [each for each in data if isinstance(each, Examples)]
-    routine = Classification()
     for table in tables:
-        rows = routine.rows(teacher, table)
-        Truncation().count(student, rows.x).report(table.name, student.max_seq_length)
-        logits = teacher.predictor().run_on_texts(teacher.read, rows.x, batch_size)
-        targets.append(_targets(teacher.labels, logits, rows.y, lesson))
+        truncation.report_file(student, table.texts, table.name)
+        logits = joined(teacher.predict_batches(table.texts, batch_size))
+        targets.append(_targets(teacher.labels, logits, table.labels and teacher.labels_of(table), lesson))
     segments = zip(*(table.texts for table in tables), strict=True)
     return in_memory.Data(
         tuple([text for part in parts for text in part] for parts in segments), np.concatenate(targets)
@@ -137,16 +137,8 @@ def _loss(space: LabelSpace, lesson: Lesson) -> LossFunction:
     return lambda targets, logits: scale**2 * USUAL_LOSSES[space.kind](targets, logits / scale)
 
 
-def _assess(model: Model, dev: Teaching, batch_size: int | None) -> Results:
-    if isinstance(model, BertTagger) and isinstance(dev, TaggedText):
-        return _timed(Tagging(), model, dev, len(dev.sentences), batch_size)
-    assert isinstance(model, BertClassifier) and isinstance(dev, Examples)
-    return _timed(Classification(), model, dev, len(dev.texts[0]), batch_size)
-
-
-def _timed(routine: Routine[M, D, P], model: M, dev: D, count: int, batch_size: int | None) -> Results:
-    scores = routine.score(model, dev, routine.predict(model, dev, batch_size))
-    scores.pop("document_context", None)
-    started = time.perf_counter()
-    routine.predict(model, dev, batch_size)  # Timed the second time, when the graph is already built.
+def _assess(model: Model, dev: Any, batch_size: int | None) -> Scores:
+    scores, started = model.score(dev, batch_size).scores, time.perf_counter()
+    model.score(dev, batch_size)  # Timed the second time, when the graph is already built.
+    count = len(dev.sentences if isinstance(dev, TaggedText) else dev.texts[0])
     return scores | {"examples_per_second": count / (time.perf_counter() - started)}

@@ -2,49 +2,37 @@
 
 import numpy as np
 
-from keras_bert.datafiles.swag import Choices
-from keras_bert.datafiles.tables.table import Cell
-from keras_bert.feeding.encoding import Texts
-from keras_bert.feeding.in_memory import Data
+from keras_bert.datafiles.swag import Choices, Questions
+from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.models.multiple_choice import BertMultipleChoice
+from keras_bert.runs.history import Scores
 from keras_bert.runs.output_names import PROBABILITIES
-from keras_bert.scoring import metrics, reports
-from keras_bert.workflows.predictions import Predicted, probability_lines
-from keras_bert.workflows.routine import LogitRoutine, Results, text_columns
+from keras_bert.scoring import reports
+from keras_bert.training import truncation
+from keras_bert.workflows.fine_tuning import FineTuning
+from keras_bert.workflows.predictions import Predicted, probability_lines, write_from_logits
 
 
-class Choosing(LogitRoutine[BertMultipleChoice, Choices]):
-    task = BertMultipleChoice
+def run_multiple_choice(
+    job: FineTuning, train: Choices | None, dev: Choices | None, test: Unlabelled[Questions] | None
+) -> Scores:
+    """Trains on `train`, scores `dev` and predicts `test`, each if given, and returns the scores."""
 
-    def require_labels(self, examples: Choices) -> None:
-        examples.require_labels()
-
-    def texts(self, model: BertMultipleChoice, examples: Choices) -> Texts:
-        return text_columns(model, (examples.texts, examples.choices))
-
-    def rows(self, model: BertMultipleChoice, examples: Choices) -> Data:
-        return model.feeder().rows(Data((examples.texts, examples.choices), examples.labels))
-
-    def score(self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray) -> Results:
-        labels = np.array(examples.labels)
-        scores = metrics.class_scores(labels, metrics.Verdicts.of(labels, predictions), predictions.shape[1])
-        return {name: scores[name] for name in self.score_names(model)}
-
-    def score_names(self, model: BertMultipleChoice) -> tuple[str, ...]:
-        return "accuracy", "loss"
-
-    def report(self, model: BertMultipleChoice, examples: Choices, predictions: np.ndarray) -> reports.Report:
-        probabilities = model.finish(predictions)["probabilities"].numpy()
-        return reports.for_choices(examples.texts, examples.choices, np.array(examples.labels), probabilities)
-
-    def new_columns(self, model: BertMultipleChoice) -> dict[str, Cell]:
-        return {"predicted_label": 0, "probability": 1.0}
-
-    def finish(self, model: BertMultipleChoice, logits: np.ndarray) -> Predicted:
-        finished = model.finish(logits)
-        probabilities = finished["probabilities"].numpy()
-        columns = {
-            "predicted_label": finished["choice"].numpy().tolist(),
-            "probability": list(map(reports.rounded, probabilities.max(1))),
-        }
+    def finish(logits: np.ndarray) -> Predicted:
+        probabilities = model.finish(logits)["probabilities"].numpy()
+        best = list(map(reports.rounded, probabilities.max(1)))
+        columns = {"predicted_label": logits.argmax(1).tolist(), "probability": best}
         return Predicted(columns, {PROBABILITIES: probability_lines(probabilities)})
+
+    for examples in filter(None, (train, dev)):
+        examples.require_labels()
+    with job.opened(train, dev, test):
+        model = job.load(BertMultipleChoice, bool(train))
+        for examples in filter(None, (train, dev)):
+            truncation.report_file(model, (examples.texts, examples.choices), examples.name)
+        if train:
+            job.fit(model, (train.texts, train.choices), train.labels, dev)
+        results = job.write_report(model.score(dev, job.eval_batch_size), dev.name) if dev else {}
+        if test:
+            write_from_logits(job, model, test, finish, {"predicted_label": 0, "probability": 1.0})
+        return results

@@ -3,16 +3,21 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from keras_bert.datafiles.tables.table import Cell
 from keras_bert.datafiles.unlabelled import Added, Unlabelled
+from keras_bert.feeding.in_memory import Data
+from keras_bert.models.task import BertTask
 from keras_bert.progress import Progress
 from keras_bert.runs.output_names import PREDICTIONS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.storage import files
+from keras_bert.training.predictor import joined
+from keras_bert.training.truncation import Truncation
+from keras_bert.workflows.fine_tuning import FineTuning
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +46,7 @@ def write_predictions(
             predict(inputs)
         return
 
+    workspace.keep_private()
     progress = Progress("Predicting", source.count, "rows")
     labels: set[str] = set()
     with contextlib.ExitStack() as stack:
@@ -62,3 +68,21 @@ def write_predictions(
     logger.info("Wrote %d predictions to %s.", source.count, path)
     if len(labels) == 1 and source.count >= _ENOUGH_TO_DIFFER:
         logger.warning("The model predicts %r throughout %s. Check it with --do_eval.", labels.pop(), source.name)
+
+
+def write_from_logits(
+    job: FineTuning,
+    model: BertTask,
+    table: Unlabelled[Any],
+    finish: Callable[[np.ndarray], Predicted],
+    examples: dict[str, Cell],
+) -> None:
+    """For a task that cuts long texts off. It says how many those were."""
+    truncation = Truncation()
+
+    def predict(x: object) -> Predicted:
+        truncation.count(model, model.encoding().text_rows(Data(x)).x)
+        return finish(joined(model.predict_batches(x, job.predict_batch_size)))
+
+    write_predictions(table, predict, examples, job.workspace)
+    truncation.report(table.name, model.max_seq_length)

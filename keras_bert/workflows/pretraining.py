@@ -7,18 +7,20 @@ import os
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from keras_bert.corpus.dataset import Shards
 from keras_bert.corpus.masking import MaskingRule
 from keras_bert.errors import InputError
 from keras_bert.models.pretrainer import BertPretrainer
-from keras_bert.runs.loop import TrainingOptions, train
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.run import Run, RunOptions
 from keras_bert.runs.workspace import Workspace
 from keras_bert.storage import files
+from keras_bert.training.recipe import ORIGINAL, Plan
 
 logger = logging.getLogger(__name__)
+
+_ORIGINAL_PLAN = Plan(ORIGINAL, 5e-5, num_train_steps=100_000, num_warmup_steps=10_000, gradient_accumulation_steps=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +31,6 @@ class PretrainingJob:
     eval_file: str | None = None
     do_train: bool = True
     do_eval: bool = False
-    num_train_steps: int = 100_000
-    num_warmup_steps: int = 10_000
     eval_batch_size: int = 8
     max_eval_steps: int = 100
     max_seq_length: int | None = None
@@ -49,36 +49,8 @@ class PretrainingJob:
         return [name for name in ("local_start", "word_vector_start", "frequency_start") if getattr(self, name)]
 
 
-@dataclasses.dataclass(frozen=True)
-class _ShardData:
-    shards: Shards
-    masking: MaskingRule | None
-    job: PretrainingJob
-
-    def identity(self) -> dict[str, Any]:
-        """Names and sizes, without the folder, so that the data may move."""
-        listing = [(os.path.basename(path), files.gfile.stat(path).length) for path in self.shards.paths]
-        digest = hashlib.sha256(repr(listing).encode()).hexdigest()[:12]
-        return {
-            "data": f"{len(listing)} input file(s) from {listing[0][0]}, digest {digest}",
-            "dynamic_masking": self.masking and dataclasses.asdict(self.masking),
-            "start": self.job.starts,
-            "dropout": self.job.dropout,
-        }
-
-    def batches(self, batch_size: int, seed: int, start_step: int, state: dict[str, Any]) -> tf.data.Dataset:
-        if start_step:
-            self.shards.counts |= {self.shards.paths[int(index)]: count for index, count in state["counts"].items()}
-        return self.shards.training_batches(batch_size, seed, start_step, self.masking)
-
-    def state(self, batch_size: int, seed: int, step: int) -> dict[str, Any]:
-        self.shards.locate(step * batch_size, seed)
-        counts = self.shards.counts
-        return {"counts": {index: counts[path] for index, path in enumerate(self.shards.paths) if path in counts}}
-
-
 def pretrain(
-    job: PretrainingJob, origin: ModelSpec, workspace: Workspace, options: TrainingOptions
+    job: PretrainingJob, origin: ModelSpec, workspace: Workspace, plan: Plan, options: RunOptions
 ) -> dict[str, float]:
     """Trains and evaluates as `job` says, and returns the evaluation's results."""
     if not job.do_train and not job.do_eval:
@@ -103,22 +75,52 @@ def pretrain(
             return dict(model.evaluate(batches, verbose=0, return_dict=True))
 
         if job.do_train:
-            if job.num_warmup_steps >= job.num_train_steps:
-                logger.warning(
-                    "The run ends within its %d --num_warmup_steps, so the rate never peaks.", job.num_warmup_steps
-                )
-            fresh_masks = job.dynamic_masking or job.masking_changes
-            data = _ShardData(shards, shards.masking_rule(**job.masking_changes) if fresh_masks else None, job)
+            masking = shards.masking_rule(**job.masking_changes) if job.dynamic_masking or job.masking_changes else None
+            identity = {"data": _described(shards), "start": job.starts, "dropout": job.dropout}
+            identity["dynamic_masking"] = masking and dataclasses.asdict(masking)
             if job.starts and not spec.init_checkpoint and not workspace.global_step:
                 start_weights(model, job, shards, workspace.random_seed)
-            steps = job.num_train_steps, job.num_warmup_steps
-            during = evaluate if job.eval_file else None
-            train(model, origin, data, workspace, options, *steps, during, extendable=True)
+            with Run(
+                model, origin, workspace, options, identity, evaluate if job.eval_file else None, extendable=True
+            ) as run:
+                _train(run, plan.or_else(_ORIGINAL_PLAN), shards, masking)
         if not job.do_eval:
             return {}
         results = evaluate() | {"global_step": workspace.global_step}
         workspace.write_results(results)
         return results
+
+
+def _described(shards: Shards) -> str:
+    """By names and sizes, without the folder, so that the data may move."""
+    listing = [(os.path.basename(path), files.gfile.stat(path).length) for path in shards.paths]
+    digest = hashlib.sha256(repr(listing).encode()).hexdigest()[:12]
+    return f"{len(listing)} input file(s) from {listing[0][0]}, digest {digest}"
+
+
+def _train(run: Run, plan: Plan, shards: Shards, masking: MaskingRule | None) -> None:
+    batch_size, seed = run.options.train_batch_size, run.workspace.random_seed
+
+    def counts_of_records(step: int) -> dict[str, Any]:
+        """They spare a resumed run from reading the shards before its own."""
+        shards.locate(step * batch_size, seed)
+        return {
+            "counts": {index: shards.counts[path] for index, path in enumerate(shards.paths) if path in shards.counts}
+        }
+
+    assert plan.num_train_steps and plan.num_warmup_steps is not None
+    if plan.num_warmup_steps >= plan.num_train_steps:
+        logger.warning("The run ends within its %d --num_warmup_steps, so the rate never peaks.", plan.num_warmup_steps)
+    run.data_state = counts_of_records
+    run.compile(plan)
+    if (step := run.start(plan)) < plan.num_train_steps:
+        if step_of_phase := step - run.record["phase_start"]:
+            shards.counts |= {
+                shards.paths[int(index)]: count for index, count in run.restored_data_state["counts"].items()
+            }
+        batches = shards.training_batches(batch_size, seed, step_of_phase, masking)
+        run.task.fit(batches, steps_per_epoch=plan.num_train_steps - step, callbacks=[run], verbose=0)
+    run.finish()
 
 
 def _build(

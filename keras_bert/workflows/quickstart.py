@@ -18,8 +18,8 @@ from keras_bert.corpus.stages import RecordOptions
 from keras_bert.datafiles.corpus import Corpus
 from keras_bert.errors import InputError, OutputExistsError
 from keras_bert.models.pretrainer import BertPretrainer
-from keras_bert.runs.loop import TrainingOptions
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.run import RunOptions
 from keras_bert.runs.workspace import Workspace
 from keras_bert.serving.check import load
 from keras_bert.serving.export import export_saved_model, next_version
@@ -27,10 +27,10 @@ from keras_bert.storage import files
 from keras_bert.text.strings import to_python
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.text.vocabulary import Vocabulary
-from keras_bert.training.recipe import micro_batches
+from keras_bert.training.recipe import Plan, micro_batches
 from keras_bert.workflows.data_prep import create_pretraining_data
+from keras_bert.workflows.fast_recipe import FastRecipe
 from keras_bert.workflows.pretraining import PretrainingJob, pretrain
-from keras_bert.workflows.recipes import FastRecipe
 from keras_bert.workflows.vocabulary import build_vocab
 
 logger = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def quickstart(
         ) from None
 
     logger.info("%s", summary)
-    passes = math.ceil(summary.counts["records"] / shape.dupe_factor * _PASSES / TrainingOptions.train_batch_size)
+    passes = math.ceil(summary.counts["records"] / shape.dupe_factor * _PASSES / RunOptions.train_batch_size)
     num_train_steps = num_train_steps or training.recorded("num_train_steps", int)
     num_train_steps = num_train_steps or (passes if spec.init_checkpoint else _STEPS_FROM_SCRATCH)
 
@@ -120,17 +120,21 @@ def quickstart(
         train_file,
         eval_file,
         do_eval=True,
-        num_train_steps=num_train_steps,
-        num_warmup_steps=num_train_steps // 10,
         eval_batch_size=_EVAL_BATCH_SIZE,
         max_eval_steps=_EVAL_BATCHES,
         dynamic_masking=True,
     )
-    parts = micro_batches(untrained, pretraining_dataset(train_file, TrainingOptions.train_batch_size))
-    options = TrainingOptions(learning_rate=1e-4 if spec.init_checkpoint else 1e-3, gradient_accumulation_steps=parts)
+    plan = Plan(
+        learning_rate=1e-4 if spec.init_checkpoint else 1e-3,
+        num_train_steps=num_train_steps,
+        num_warmup_steps=num_train_steps // 10,
+        gradient_accumulation_steps=micro_batches(
+            untrained, lambda: pretraining_dataset(train_file, RunOptions.train_batch_size)
+        ),
+    )
     if not spec.init_checkpoint and training.recorded("optimizer", str) != "adam":  # A run keeps its recipe.
-        job, options = FastRecipe.for_model(untrained.config, num_train_steps).apply(job, options)
-    after = pretrain(job, spec, training, options)
+        job, plan = FastRecipe.for_model(untrained.config, num_train_steps).apply(job, plan)
+    after = pretrain(job, spec, training, plan, RunOptions())
 
     logger.info("[4/4] Export")
     model = BertPretrainer.from_pretrained(training.output_dir)

@@ -79,6 +79,20 @@ class Search:
     reranker: BertClassifier | None = None
     rerank_top_k: int = 10
 
+    def score_reranked(self, model: BertEmbedder, examples: Collection) -> reports.Report:
+        """The model's scores, and those after the reranker has put its best passages in a new order."""
+        assert self.reranker
+        rankings, reranked = model.rankings(examples, self.rerank_top_k), []
+        progress = Progress("Reranking", len(rankings), "queries")
+        for query, ranking in zip(examples.queries, rankings, strict=True):
+            best, rest = ranking[: self.rerank_top_k], ranking[self.rerank_top_k :]
+            with progress.alone():
+                order = self.reranker.rank(query, [examples.passages[place] for place in best])
+            reranked.append([best[index] for index, _ in order] + rest)
+            progress.advance()
+        before, after = (retrieval.ranking_scores(each, examples.judgements) for each in (rankings, reranked))
+        return reports.Report(before | {f"reranked_{name}": value for name, value in after.items()})
+
     def write_matches(self, model: BertEmbedder, queries: TextTable, path: str) -> None:
         """A row for each query and rank, with both tables' own columns."""
         assert self.corpus

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import keras_bert as kb
-from keras_bert.datafiles.entity_spans import Span, parse_spans, tags_from_spans
+from keras_bert.datafiles.entity_spans import Span, SpanRows, parse_spans, tags_from_spans
 from keras_bert.datafiles.tagger_files import open_untagged, read_tagged
 from keras_bert.scoring import entities
 from tests import support
@@ -178,7 +178,9 @@ def test_faulty_spans_are_refused_by_line(file, spans, message):
 def test_a_span_inside_a_word_takes_the_word_and_is_reported(caplog):
     text, bounds = "Ada King's Levis", [(0, 3), (4, 8), (8, 10), (11, 16)]
     spans = parse_spans(text, [(0, 8, "PER"), (10, 15, "ORG")], "here")
-    assert tags_from_spans([text], [bounds], [spans], "x.jsonl", ["line 4"]) == [["B-PER", "I-PER", "O", "B-ORG"]]
+    assert tags_from_spans([text], [bounds], SpanRows([spans], "x.jsonl", ["line 4"])) == [
+        ["B-PER", "I-PER", "O", "B-ORG"]
+    ]
     assert "x.jsonl: 1 of 2 spans do not fall on the edges of words" in caplog.text
     assert "'Levi' (ORG, 11 to 15) in line 4" in caplog.text
 

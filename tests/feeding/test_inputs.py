@@ -9,6 +9,8 @@ import pytest
 import tensorflow as tf
 
 import keras_bert as kb
+from keras_bert.feeding import hold_out
+from keras_bert.feeding.in_memory import Data
 from tests import support
 
 TEXTS, LABELS = support.reviews(10)
@@ -129,7 +131,10 @@ def test_a_frame_splits_by_position_and_names_come_from_all_of_it():
     model.compile(keras.optimizers.SGD(0.0))
     history = model.fit(frame["review"], frame["label"], validation_split=0.2, verbose=0).history
     assert model.label_names == ("bad", "good", "odd")
-    assert history["val_loss"][0] == pytest.approx(model.evaluate(frame.iloc[8:], verbose=0)[0])
+    _, held_out = hold_out.split(model.feeder(), Data(frame["review"], frame["label"]), 0.2)
+    assert "odd" not in held_out.y and history["val_loss"][0] == pytest.approx(
+        model.evaluate(*held_out[:2], verbose=0)[0]
+    )
 
 
 @pytest.mark.slow

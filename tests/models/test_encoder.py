@@ -124,6 +124,7 @@ def test_no_two_kernels_start_alike(encoder):
 def test_frozen_blocks_have_no_backward_pass():
     def matmuls(frozen):
         encoder = kb.BertEncoder(support.config(), frozen_layers=frozen)
+        encoder.blocks[1].attention_output.enable_lora(1)  # Unlike blocks share no function, so their ops have names.
 
         def step(batch):
             with tf.GradientTape() as tape:

@@ -44,19 +44,6 @@ def test_a_classifier_takes_lists_and_datasets_and_keeps_the_order():
         model.fit(["a"], [0, 1])
 
 
-@pytest.mark.parametrize(
-    "x, last",
-    [
-        ((["a", "b", "c"], ["d", "e", "f"]), (["c"], ["f"])),
-        ((["a", "b", "c"], ["d"], ["e", "f"]), [["e", "f"]]),
-        (("a", "b", "c"), ["c"]),
-        ({"input_word_ids": [[1], [2], [3]]}, {"input_word_ids": [[3]]}),
-    ],
-)
-def test_validation_split_cuts_between_examples(x, last):
-    assert in_memory.split_off_end(Data(x, ((0, 1), (2, 3), (4, 5))), 0.3)[1] == (last, ((4, 5),), None)
-
-
 def test_long_texts_are_read_fewer_at_a_time(monkeypatch):
     monkeypatch.setattr(in_memory, "TEXT_BYTES_AT_ONCE", 10)
     monkeypatch.setattr(in_memory, "EXAMPLES_AT_ONCE", 3)

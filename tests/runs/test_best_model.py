@@ -3,16 +3,20 @@
 import dataclasses
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import keras_bert as kb
 from keras_bert.datafiles.examples import Examples
-from keras_bert.runs.loop import TrainingOptions
 from keras_bert.runs.model_spec import ModelSpec
+from keras_bert.runs.run import RunOptions
 from keras_bert.runs.workspace import Workspace
-from keras_bert.workflows.classification import Classification, run_classifier
+from keras_bert.scoring.reports import Report
+from keras_bert.training.recipe import Plan
+from keras_bert.workflows import classification
+from keras_bert.workflows.classification import run_classifier
 from keras_bert.workflows.fine_tuning import FineTuning
 from tests import support
 
@@ -25,26 +29,24 @@ class Stop(Exception):
     pass
 
 
-@dataclasses.dataclass(frozen=True)
-class Scripted(Classification):
-    """Gives the scores above, and notes the weights that got each."""
+def scripted(fine_tuning, dev=EXAMPLES, dies_at=None, seen=None):
+    """Runs the job with the scores above. Returns its results, and the weights that got each score."""
+    seen = {} if seen is None else seen
 
-    seen: dict = dataclasses.field(default_factory=dict)
-    dies_at: int | None = None
-
-    def score(self, model, examples, predictions):
+    def score(model, examples, batch_size):
         step = int(model.optimizer.iterations) if model.compiled else 0
-        if step == self.dies_at:
+        if step == dies_at:
             raise Stop
-        self.seen.setdefault(step, support.weights_of(model))
-        return {"accuracy": ACCURACIES.get(step, 0.0)}
+        seen.setdefault(step, support.weights_of(model))
+        return Report({"accuracy": ACCURACIES.get(step, 0.0)})
+
+    with mock.patch.object(kb.BertClassifier, "score", score):
+        return run_classifier(fine_tuning, EXAMPLES, dev), seen
 
 
 def job(source, folder, **settings):
-    options = TrainingOptions(train_batch_size=8, learning_rate=0.01, save_checkpoints_steps=2)
-    return FineTuning(
-        ModelSpec(str(source)), Workspace(str(folder)), options, num_train_epochs=6, max_seq_length=16, **settings
-    )
+    options, plan = RunOptions(train_batch_size=8, save_checkpoints_steps=2), Plan(None, 0.01, num_train_epochs=6)
+    return FineTuning(ModelSpec(str(source)), Workspace(str(folder)), options, plan, max_seq_length=16, **settings)
 
 
 def saved_weights(folder):
@@ -52,11 +54,11 @@ def saved_weights(folder):
 
 
 def test_the_best_model_is_kept(data, tmp_path):
-    results = job(data / "model", tmp_path, keep_best=True).run(routine := Scripted(), EXAMPLES, EXAMPLES, None)
-    assert list(routine.seen) == list(ACCURACIES)
+    results, seen = scripted(job(data / "model", tmp_path, keep_best=True))
+    assert list(seen) == list(ACCURACIES)
     assert results["global_step"] == 4
-    support.assert_same(saved_weights(tmp_path), routine.seen[4])
-    assert not np.allclose(routine.seen[4]["classifier.weight"], routine.seen[12]["classifier.weight"])
+    support.assert_same(saved_weights(tmp_path), seen[4])
+    assert not np.allclose(seen[4]["classifier.weight"], seen[12]["classifier.weight"])
     assert (tmp_path / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -64,17 +66,17 @@ def test_the_best_model_is_kept(data, tmp_path):
 def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
     patient = job(data / "model", tmp_path, early_stopping_patience=3)
     with pytest.raises(Stop):
-        patient.run(first := Scripted(dies_at=8), EXAMPLES, EXAMPLES, None)
+        scripted(patient, dies_at=8, seen=(first := {}))
     with pytest.raises(kb.InputError, match="keep_best was"):
-        job(data / "model", tmp_path).run(Scripted(), EXAMPLES, EXAMPLES, None)
+        scripted(job(data / "model", tmp_path))
     with pytest.raises(kb.InputError, match="scored_on"):
-        patient.run(Scripted(), EXAMPLES, EXAMPLES._replace(labels=LABELS[::-1]), None)
+        scripted(patient, EXAMPLES._replace(labels=LABELS[::-1]))
     patient = dataclasses.replace(patient, max_seq_length=None)  # The run keeps its own.
-    results = patient.run(second := Scripted(), EXAMPLES, EXAMPLES, None)
-    assert list(first.seen) == [2, 4, 6]
-    assert list(second.seen) == [8, 10]
+    results, second = scripted(patient)
+    assert list(first) == [2, 4, 6]
+    assert list(second) == [8, 10]
     assert results["global_step"] == 4
-    support.assert_same(saved_weights(tmp_path), first.seen[4])
+    support.assert_same(saved_weights(tmp_path), first[4])
 
 
 @pytest.mark.parametrize(
@@ -98,9 +100,10 @@ def test_balanced_classes_move_an_undecidable_text_to_even_odds(data, tmp_path):
     one = Examples("one", (["a film"],), None)
     for class_weight, expected in {None: 7 / 8, "balanced": 1 / 2}.items():
         folder = tmp_path / str(class_weight)
-        longer = dataclasses.replace(job(data / "model", folder, class_weight=class_weight), num_train_epochs=80)
-        options = TrainingOptions(train_batch_size=8, learning_rate=0.005, bias_correction=True)
-        run_classifier(dataclasses.replace(longer, options=options), skewed, test=one)
+        changes = {"options": RunOptions(8), "asked": Plan(None, 0.005, num_train_epochs=80, bias_correction=True)}
+        run_classifier(
+            dataclasses.replace(job(data / "model", folder, class_weight=class_weight), **changes), skewed, test=one
+        )
         assert np.loadtxt(folder / "test_results.tsv")[0] == pytest.approx(expected, abs=0.08)
 
 
@@ -117,15 +120,14 @@ def finished(data, tmp_path_factory):
     shutil.copytree(data / "model", folder / "start")
     refusals = []
 
-    class Interfered(Classification):
-        def check(self, model, examples):
-            try:
-                run_classifier(job(folder / "start", folder / "out"), EXAMPLES)
-            except kb.InputError as error:
-                refusals.append(str(error))
-            return super().check(model, examples)
+    def interfere(model, examples):
+        try:
+            run_classifier(job(folder / "start", folder / "out"), EXAMPLES)
+        except kb.InputError as error:
+            refusals.append(str(error))
 
-    job(folder / "start", folder / "out").run(Interfered(), EXAMPLES, None, None)
+    with mock.patch.object(classification, "_check_texts", interfere):
+        run_classifier(job(folder / "start", folder / "out"), EXAMPLES)
     return folder, refusals
 
 

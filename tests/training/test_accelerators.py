@@ -103,7 +103,7 @@ def test_auto_compiles_a_job_only_if_it_ends_sooner(steps, is_compiled, with_a_g
     with mock.patch.object(Costs, "of", return_value=Costs(kb.BertConfig(), 3e14, training=True)):
         model.compile()
         runner = model.make_train_function()
-    runner.expect(steps)
+    runner.expect(steps, steps, steps)
     runner._plan(iter(tf.data.Dataset.from_tensors((support.id_batch([55] * 32, 64), [0] * 32)).repeat()))
     assert runner.is_compiled == is_compiled
 

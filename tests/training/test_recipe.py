@@ -46,39 +46,37 @@ def identity(folder):
 
 
 def test_the_rate_follows_the_size_and_what_is_trained():
-    def rate(size, lora=False, frozen=False, **compiling):
+    def rate(size, lora=False, frozen=False, head_start=None):
         encoder = mock.Mock(lora_rank=8 * lora, trainable_weights=[] if frozen else [1])
-        return recipe.learning_rate(mock.Mock(config=kb.BertConfig.preset(size), encoder=encoder), **compiling)
+        model = mock.Mock(config=kb.BertConfig.preset(size), encoder=encoder)
+        return recipe.learning_rate(model, recipe.Plan("auto", head_start=head_start))
 
     assert [rate("tiny"), rate("base"), rate("large")] == [2.9e-4, 2e-5, 1.1e-5]
     assert [rate("base", lora=True), rate("tiny", lora=True), rate("base", frozen=True)] == [4e-4, 3e-3, 3e-3]
-    assert rate("base", frozen=True, head=recipe.HeadStart("", is_probe=True)) == 2e-5
+    assert rate("base", frozen=True, head_start=recipe.PROBE) == 2e-5
 
 
 def test_little_data_gets_more_epochs_and_a_tagger_more_still():
-    sizes = 1, 25, 99, 100, 5000
-    assert [recipe.epochs(kb.BertClassifier, steps) for steps in sizes] == [20, 12, 4, 3, 3]
-    assert [recipe.epochs(kb.BertTagger, steps) for steps in sizes] == [20, 20, 7, 6, 3]
+    def epochs(cls):
+        return [
+            recipe._with_length(cls, recipe.Plan("auto"), steps).num_train_epochs for steps in (1, 25, 99, 100, 5000)
+        ]
+
+    assert epochs(kb.BertClassifier) == [20, 12, 4, 3, 3] and epochs(kb.BertTagger) == [20, 20, 7, 6, 3]
 
 
-def test_python_and_the_command_train_the_same_weights_from_a_probe(start, tmp_path, caplog):
-    texts, labels = nouns()
-    keras.utils.set_random_seed(7)
+def test_a_rate_of_ones_own_leaves_the_rest_of_the_plan(start, caplog):
     model = kb.BertClassifier.from_pretrained(start, label_names=sorted(NOUNS))
-    model.compile()
+    model.compile(learning_rate=1e-3, warmup_proportion=0.5)
+    rates = []
+    watcher = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: rates.append(float(model.optimizer.learning_rate)))
     with caplog.at_level("INFO"):
-        history = model.fit(texts, labels, verbose=0).history
-    assert "a head that starts as a linear probe, learning rate 0.0017, 40 updates" in caplog.text
-    assert (
-        history["accuracy"][0] > 0.6 and model.optimizer.iterations.numpy() == 40 and "undertrained" not in caplog.text
-    )
-
-    file, out = table(tmp_path / "t.jsonl", text=texts, label=labels), tmp_path / "out"
-    support.command(
-        "run_classifier", init_checkpoint=start, output_dir=out, train_file=file, do_train=True, random_seed=7
-    )
-    support.assert_same(support.weights_of(kb.BertClassifier.from_pretrained(out)), support.weights_of(model), 1e-6)
-    assert "a linear probe" in json.loads((out / "run.json").read_text())["choices"]
+        history = model.fit(*nouns(), verbose=0, callbacks=[watcher]).history
+    assert "a head that starts as a linear probe, learning rate 0.001, 40 updates" in caplog.text
+    assert history["accuracy"][0] > 0.6 and model.optimizer.iterations.numpy() == 40
+    assert rates[4] == pytest.approx(0.5e-3) and rates[-1] == 0 and "undertrained" not in caplog.text
+    with pytest.raises(kb.InputError, match="learning_rate cannot reach an optimizer of your own"):
+        model.compile("sgd", learning_rate=1e-3)
 
 
 def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
@@ -88,7 +86,7 @@ def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
     keras.utils.set_random_seed(0)
     model = kb.BertClassifier.from_pretrained(start, label_names=NOUNS)
     rows = model.feeder().rows(Data(texts, labels))
-    assert model.start_head(rows).is_probe
+    assert model.start_head(rows) == recipe.PROBE
     inputs = model.read((tf.constant(texts),))
     encoded, mask = model.encoder(inputs), inputs["input_mask"].numpy()[..., None]
     states = encoded["sequence_output"].numpy()
@@ -112,7 +110,7 @@ def test_a_frozen_encoder_gets_a_probe_and_stays_as_it_is(start, classes):
     model = kb.BertClassifier.from_pretrained(start, label_names=[*NOUNS[:classes], "absent"])
     model.encoder.freeze(-1)
     before = support.weights_of(model.encoder)
-    assert model.start_head(model.feeder().rows(Data(list(texts), list(labels)))).is_probe
+    assert model.start_head(model.feeder().rows(Data(list(texts), list(labels)))) == recipe.PROBE
     assert model.classify(list(texts)) == list(labels)
     support.assert_same(support.weights_of(model.encoder), before)
 
@@ -286,4 +284,7 @@ def test_adapting_takes_its_length_and_steps_from_the_corpus(start, tmp_path, ca
     said, found = capsys.readouterr(), identity(tmp_path / "out/model")
     records = int(re.search(r"records +(\d+)", said.err)[1])  # They hold the text twice.
     assert found["max_seq_length"] == 128 and found["num_train_steps"] == math.ceil(records * 1.5 / 32)
-    assert "before" in said.out
+    before, after = map(float, re.search(r"loss: (\S+) before, (\S+) after", said.out).groups())
+    assert after < before and after == pytest.approx(
+        support.results_in(tmp_path / "out/model")["masked_lm_loss"], abs=1e-3
+    )

@@ -5,7 +5,7 @@ import math
 
 from keras_bert.config.bert_config import BertConfig
 from keras_bert.families.family import family_of
-from keras_bert.runs.loop import TrainingOptions
+from keras_bert.training.recipe import Plan
 from keras_bert.workflows.pretraining import PretrainingJob
 
 RECIPES = ("original", "fast")
@@ -33,9 +33,9 @@ class FastRecipe:
         has_table = family_of(config.family).design.has_position_table
         return cls(float(f"{rate:.2g}"), num_train_steps // 20, local_start=has_table)
 
-    def apply(self, job: PretrainingJob, options: TrainingOptions) -> tuple[PretrainingJob, TrainingOptions]:
-        """The same job and options with this recipe's settings, for `pretrain`."""
+    def apply(self, job: PretrainingJob, plan: Plan) -> tuple[PretrainingJob, Plan]:
+        """The same job and plan with this recipe's settings, for `pretrain`."""
         settings = dataclasses.asdict(self)
         masking = {**job.masking_changes, "masked_lm_prob": settings.pop("masked_lm_prob")}
-        of_options = {name: settings.pop(name) for name in list(settings) if hasattr(options, name)}
-        return dataclasses.replace(job, masking_changes=masking, **settings), dataclasses.replace(options, **of_options)
+        of_plan = {name: settings.pop(name) for name in list(settings) if hasattr(plan, name)}
+        return dataclasses.replace(job, masking_changes=masking, **settings), dataclasses.replace(plan, **of_plan)

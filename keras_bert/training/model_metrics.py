@@ -14,9 +14,9 @@ from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.errors import InputError
 from keras_bert.feeding.encoding import ONLY, Targets
 from keras_bert.internals import build_metric
-from keras_bert.training import stock_losses, stock_metrics
+from keras_bert.training import keras_losses, keras_metrics
+from keras_bert.training.keras_losses import LossSpec
 from keras_bert.training.objectives import USUAL_LOSSES, MetricSpec, Objective
-from keras_bert.training.stock_losses import LossSpec
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Logged(NamedTuple):
     listed: bool = True
 
 
-class Tally:
+class OutputMetrics:
     """One objective's loss and metrics."""
 
     def __init__(self, output: str, objective: Objective, chosen: dict[str, Any], is_first: bool) -> None:
@@ -71,7 +71,7 @@ class Tally:
         self._is_first = is_first
         self._loss_spec = chosen["loss"] or objective.loss
         if self._loss_spec is not None:
-            self._loss = stock_losses.per_target_loss(self._loss_spec, objective.kind)
+            self._loss = keras_losses.per_target_loss(self._loss_spec, objective.kind)
         elif objective.kind is not None:
             self._loss = USUAL_LOSSES[objective.kind]
         else:
@@ -81,7 +81,7 @@ class Tally:
 
         self.mean_loss = keras.metrics.Mean(name=f"{self._prefix}loss")
         self.logged = [Logged(self.mean_loss.name, self.mean_loss)]
-        self._updates: list[tuple[stock_metrics.Update, bool]] = []
+        self._updates: list[tuple[keras_metrics.Update, bool]] = []
         usual = ["accuracy"] if objective.kind in (CLASSES, MULTI_LABEL) else []
         metrics = next(each for each in (chosen["metrics"], objective.metrics, usual) if each is not None)
         for spec in keras.tree.flatten(metrics):
@@ -94,13 +94,13 @@ class Tally:
 
     def _add(self, spec: MetricSpec, weighted: bool, listed: bool = True) -> None:
         make_extra = self.objective.extra_metrics.get(spec) if isinstance(spec, str) else None
-        metric = make_extra() if make_extra else stock_metrics.make_metric(spec, self._kind())
+        metric = make_extra() if make_extra else keras_metrics.make_metric(spec, self._kind())
         is_shared = not self._is_first or any(each.metric is metric for each in self.logged)
         if is_shared and isinstance(spec, keras.Metric):
-            metric = stock_metrics.make_metric(_copy_of(spec), self._kind())
-        if self.objective.labels is not None and stock_losses.is_stock(metric):
+            metric = keras_metrics.make_metric(_copy_of(spec), self._kind())
+        if self.objective.labels is not None and keras_losses.is_keras_own(metric):
             build_metric(metric, self.objective.labels.size)
-        self._updates.append((stock_metrics.updater(metric, self._kind(metric)), weighted))
+        self._updates.append((keras_metrics.updater(metric, self._kind(metric)), weighted))
 
         # Keras logs a metric under the string that it was asked for by. Its full name is there too.
         names = [metric.name]
@@ -119,10 +119,8 @@ class Tally:
         """A lone output is a score, unless the loss makes it the logit of a yes or no."""
         if self.objective.kind != REGRESSION or self._loss_spec is None:
             return self.objective.kind
-        name = stock_losses.stock_name(self._loss_spec)
-        if name:
-            return MULTI_LABEL if "binary" in name or "hinge" in name else REGRESSION
-        return MULTI_LABEL if metric is not None and stock_metrics.needs_decisions(metric) else REGRESSION
+        by_metric = MULTI_LABEL if metric is not None and keras_metrics.needs_decisions(metric) else REGRESSION
+        return keras_losses.kind_of_lone_output(self._loss_spec) or by_metric
 
     def losses(self, labels: tf.Tensor, logits: tf.Tensor, rank: int, **extras: tf.Tensor) -> tf.Tensor:
         """A loss for each target, of that `rank`."""
@@ -173,30 +171,32 @@ def _copy_of(metric: keras.Metric) -> keras.Metric:
 class _TotalLoss(keras.Metric):
     """The sum of several objectives' mean losses, which unlike a mean of sums does not depend on the batching."""
 
-    def __init__(self, tallies: Sequence[Tally]) -> None:
+    def __init__(self, outputs: Sequence[OutputMetrics]) -> None:
         super().__init__(name="loss")
-        self._terms = [lambda tally=tally: tally.weight * tally.mean_loss.result() for tally in tallies]
+        self._terms = [lambda output=output: output.weight * output.mean_loss.result() for output in outputs]
 
     def result(self) -> tf.Tensor:
         return sum(term() for term in self._terms)
 
 
-class Scoreboard:
-    """A tally for each output. A plain object, so that Keras does not save their state as weights."""
+class ModelMetrics:
+    """Those of every output. A plain object, so that Keras does not save their state as weights."""
 
-    def __init__(self, objectives: dict[str, Objective], choices: CompileChoices) -> None:
-        outputs = list(objectives)
-        self.choices = choices
-        self.tallies = {
-            name: Tally(name, objective, choices.of_output(name, outputs), is_first=name == outputs[0])
+    def __init__(
+        self, objectives: dict[str, Objective], choices: CompileChoices, default_loss: str | None = None
+    ) -> None:
+        names, self.choices, self.default_loss = list(objectives), choices, default_loss
+        choices = dataclasses.replace(choices, loss=choices.loss or default_loss)
+        self.outputs = {
+            name: OutputMetrics(name, objective, choices.of_output(name, names), is_first=name == names[0])
             for name, objective in objectives.items()
         }
-        self.whole_batch = {name: tally for name, tally in self.tallies.items() if tally.objective.whole_batch}
-        self.logged = [each for tally in self.tallies.values() for each in tally.logged]
+        self.whole_batch = {name: output for name, output in self.outputs.items() if output.objective.whole_batch}
+        self.logged = [each for output in self.outputs.values() for each in output.logged]
         if objectives:
             self.token_count = keras.metrics.Sum(name="tokens")
-            others = self.logged[1:] if outputs == [ONLY] else self.logged
-            self.logged = [Logged("loss", _TotalLoss(list(self.tallies.values()))), *others]
+            others = self.logged[1:] if names == [ONLY] else self.logged
+            self.logged = [Logged("loss", _TotalLoss(list(self.outputs.values()))), *others]
 
     @property
     def metrics(self) -> list[keras.Metric]:
@@ -207,15 +207,15 @@ class Scoreboard:
     @property
     def classes(self) -> int:
         """How many a lone output chooses among, if it is trained by the usual loss. Otherwise 0."""
-        labels = self.tallies[ONLY].objective.labels if ONLY in self.tallies else None
+        labels = self.outputs[ONLY].objective.labels if ONLY in self.outputs else None
         return labels.size if labels and labels.kind == CLASSES and self.choices.loss is None else 0
 
     @property
     def has_static_shapes(self) -> bool:
-        return all(tally.sees_fillers for tally in self.whole_batch.values())
+        return all(output.sees_fillers for output in self.whole_batch.values())
 
     def reset(self) -> None:
-        for metric in [*self.metrics, *(tally.mean_loss for tally in self.tallies.values())]:
+        for metric in [*self.metrics, *(output.mean_loss for output in self.outputs.values())]:
             metric.reset_state()
 
     def results(self) -> dict[str, tf.Tensor]:
