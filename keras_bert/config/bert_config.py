@@ -20,7 +20,7 @@ PRESETS = {
     "large": (24, 1024),
 }
 
-_ACTIVATIONS = ("gelu", "gelu_erf", "relu", "tanh", "linear")
+_ACTIVATIONS = ("gelu", "gelu_erf", "relu", "silu", "tanh", "linear")
 _LATER_FIELDS = ("family", "embedding_size", "classifier_dropout", "options")  # The original's file has no such keys.
 
 
@@ -28,7 +28,7 @@ _LATER_FIELDS = ("family", "embedding_size", "classifier_dropout", "options")  #
 class BertConfig:
     """The keys of the original's `bert_config.json`, with BERT-base as the default.
 
-    `hidden_act` is "gelu" (the original's tanh form), "gelu_erf", "relu", "tanh" or "linear".
+    `hidden_act` is "gelu" (the original's tanh form), "gelu_erf", "relu", "silu", "tanh" or "linear".
     With `causal`, a token attends only to itself and to earlier tokens.
     `family` is the `model_type` of Transformers, such as "bert" or "roberta". `max_position_embeddings` is always the
     most tokens that the model reads: 512, where RoBERTa's `config.json` says 514.

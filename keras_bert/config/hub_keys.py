@@ -16,6 +16,7 @@ _FROM_HUB_ACTIVATION = {hub: ours for ours, hub in _TO_HUB_ACTIVATION.items()} |
     "gelu_pytorch_tanh": "gelu",
     "gelu_fast": "gelu",
     "gelu_python": "gelu_erf",
+    "swish": "silu",
 }
 
 # Any other value of these asks for a model that ours is not.
@@ -23,7 +24,6 @@ _FIXED: dict[str, object] = {
     "position_embedding_type": "absolute",
     "add_cross_attention": False,
     "is_encoder_decoder": False,
-    "is_causal": None,
     "pruned_heads": {},
     "quantization_config": None,
     "auto_map": {},
@@ -58,10 +58,11 @@ def read(stored: dict[str, Any], fields: Sequence[str]) -> dict[str, Any]:
     model_type = stored.get("model_type", "bert")
     family = schema_of(model_type)
     stored, fixed = family.restate(stored), {**_FIXED, **family.fixed}
+    keys = {field: _key(field, family) for field in fields}
+    fixed["is_causal"] = bool(stored.get(keys["causal"] or ""))  # It may repeat `is_decoder`, but not overrule it.
     for key, usual in fixed.items():
         if stored.get(key) not in (None, usual):
             raise InputError(f"{key}={json.dumps(stored[key]):.60} is not supported. It must be {json.dumps(usual)}.")
-    keys = {field: _key(field, family) for field in fields}
     known = {*keys.values(), *fixed, *family.options, *_READ_ELSEWHERE.split(), *_WITHOUT_EFFECT.split()}
     if unknown := [key for key in stored if key not in known]:
         logger.warning("Transformers does not read %s in a %s config.json, nor do we.", ", ".join(unknown), model_type)

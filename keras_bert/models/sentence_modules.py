@@ -36,8 +36,15 @@ _PLAIN_TRANSFORMER: dict[str, tuple[object, ...]] = {
     "transformer_task": ("feature-extraction",),
     "module_output_name": ("token_embeddings",),
     "modality_config": ({"text": {"method": "forward", "method_output_name": "last_hidden_state"}},),
-    **dict.fromkeys(("model_args", "tokenizer_args", "config_args", "processing_kwargs"), ({},)),
+    **dict.fromkeys(("model_args", "tokenizer_args", "config_args"), ({},)),  # Their names before release 5.4.
+    **dict.fromkeys(("model_kwargs", "processor_kwargs", "config_kwargs", "processing_kwargs"), ({},)),
     **dict.fromkeys(("tokenizer_name_or_path", "query_length", "document_length", "query_expansion"), ()),
+}
+_PLAIN_CROSS_ENCODER = _PLAIN_TRANSFORMER | {
+    "transformer_task": ("sequence-classification",),
+    "module_output_name": ("scores",),
+    "modality_config": ({"text": {"method": "forward", "method_output_name": "logits"}},),
+    "do_lower_case": (False,),
 }
 _ON_THE_VECTOR: dict[str, tuple[object, ...]] = dict.fromkeys(
     ("module_input_name", "module_output_name"), ("sentence_embedding",)
@@ -115,6 +122,8 @@ def read(source: Source) -> Modules | None:
     model = _config(
         source, _MODEL_CONFIG, _ModelConfig, {"model_type": ("SentenceTransformer",)}, required=is_our_embedder(source)
     )
+    if kinds[-1] == "Normalize":
+        _config(source, f"{modules[-1]['path']}/{CONFIG}", dict, _ON_THE_VECTOR, required=False)
     switched_on = [mode for mode, key in _POOLING_KEYS.items() if pooling.get(key)]
     settings = {
         "max_seq_length": transformer.get("max_seq_length"),
@@ -152,7 +161,7 @@ def read_cross_encoder(source: Source) -> dict[str, Any]:
         modules = files.parse_json(files.read_text(path), path)
         files.check_json(modules, list[_Module], path)
         model = _config(source, _MODEL_CONFIG, _ModelConfig, {}, required=False)
-        transformer = _transformer_config(source, {"do_lower_case": (False,)})
+        transformer = _transformer_config(source, _PLAIN_CROSS_ENCODER)
         if len(modules) > 1:
             raise InputError(f"{source.name} has the module {modules[1]['type']}, which BertClassifier lacks.")
         settings |= {
@@ -203,7 +212,7 @@ def _config(
     config = files.read_json(path, schema) if path else {}
     for key, values in understood.items():
         if config.get(key) not in (None, *values):
-            raise InputError(f"{source.name}: {name} has {key}={config[key]!r:.100}, which BertEmbedder cannot follow.")
+            raise InputError(f"{source.name}: {name} has {key}={config[key]!r:.100}, which is not supported.")
     return config
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from keras_bert.errors import InputError
 from keras_bert.sources.file_names import TOKENIZER, TOKENIZER_CONFIG, VOCAB
 from keras_bert.text import tokenizer_files, tokenizer_json
-from keras_bert.text.schemes import WORD_START, AddedToken, BytePairs, ComposedBytePairs, Unigram
+from keras_bert.text.schemes import WORD_START, AddedToken, BytePairs, ComposedBytePairs, ComposedUnigram, Unigram
 from keras_bert.text.tokenizer_json import Json
 from keras_bert.text.vocabulary import Vocabulary
 
@@ -96,12 +96,14 @@ def _pipeline(vocabulary: Vocabulary) -> Json:
         space = {"type": "Metaspace", "replacement": WORD_START, "prepend_scheme": scheme}
         rules = {"type": "Precompiled", "precompiled_charsmap": base64.b64encode(model.charsmap).decode()}
         scored = list(zip(vocabulary.pieces, model.scores, strict=True))
-        return {
+        unigram = {
             "normalizer": rules if model.charsmap else None,
             "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "WhitespaceSplit"}, space]},
             "decoder": space,
             "model": {"type": "Unigram", "unk_id": vocabulary.unk_id, "vocab": scored},
         }
+        composing = {"normalizer": tokenizer_json.COMPOSING_NORMALIZER, "pre_tokenizer": space}
+        return unigram | composing if isinstance(model, ComposedUnigram) else unigram
     return {
         "normalizer": {
             "type": "BertNormalizer",

@@ -27,6 +27,13 @@ class Unigram:
 
 
 @dataclasses.dataclass(frozen=True)
+class ComposedUnigram(Unigram):
+    """The same with Unicode's composed form in place of the rules, as Transformers 5.0 to 5.20 saved DeBERTa's."""
+
+    form: str = "NFC"
+
+
+@dataclasses.dataclass(frozen=True)
 class BytePairs:
     """Byte-level BPE: a word's bytes are merged pair by pair, in the order of `merges`."""
 

@@ -18,7 +18,7 @@ from keras_bert.sources.source import Source
 from keras_bert.storage import files
 from keras_bert.text import tokenizer_json
 from keras_bert.text.markers import BERT_MARKERS, ROBERTA_MARKERS, Markers
-from keras_bert.text.schemes import MAX_WORD_CHARS, AddedToken, BytePairs, Unigram
+from keras_bert.text.schemes import MAX_WORD_CHARS, AddedToken, BytePairs, ComposedUnigram, Unigram
 from keras_bert.text.tokenizer_json import Json, Pipeline
 
 logger = logging.getLogger(__name__)
@@ -105,9 +105,9 @@ def read(source: Source) -> VocabularyFields | None:
         return path and files.read_text(path)
 
     fields = read_folder(Folder(source.name, text), source.hub_config)
-    if fields is None and source.find(file_names.SENTENCEPIECE):
+    if fields is None and (stored := next(filter(source.find, file_names.SENTENCEPIECE), None)):
         raise InputError(
-            f"{source.name} has {file_names.SENTENCEPIECE} but no {TOKENIZER}. Transformers writes one if you open the "
+            f"{source.name} has {stored} but no {TOKENIZER}. Transformers writes one if you open the "
             "folder with AutoTokenizer and call save_pretrained."
         )
     return fields
@@ -132,7 +132,9 @@ def read_folder(folder: Folder, config: Json) -> VocabularyFields | None:
             pipeline = _with_settings(pipeline, settings, config)
         markers = _named_markers(pipeline, settings, kind)
         if kind == "DebertaV2Tokenizer" and (settings.get("do_lower_case") or not is_debertas(pipeline.model, markers)):
-            raise InputError(f"a {kind} needs BERT's markers, cased text, a prefix space and a precompiled_charsmap.")
+            raise InputError(f"a {kind} needs BERT's markers, cased text, a prefix space and a normalizer.")
+        if kind != "DebertaV2Tokenizer" and isinstance(pipeline.model, ComposedUnigram):
+            raise InputError(f"tokenizer_class must be DebertaV2Tokenizer, since {TOKENIZER} has its normalizer.")
         inputs = msgspec.convert(settings.get("model_input_names"), list[str] | None)
     with folder.reading("the list of added tokens"):
         tokens, added = _add_tokens(pipeline.tokens, settings, listed, (file or {}).get("added_tokens") or [])
@@ -161,8 +163,9 @@ def read_folder(folder: Folder, config: Json) -> VocabularyFields | None:
 
 
 def is_debertas(model: Unigram | BytePairs | None, markers: Markers) -> bool:
-    has_berts_markers = markers.tokens == BERT_MARKERS.tokens and not markers.double_sep
-    return isinstance(model, Unigram) and bool(model.charsmap) and model.add_prefix_space and has_berts_markers
+    if not isinstance(model, Unigram) or not (model.charsmap or isinstance(model, ComposedUnigram)):
+        return False
+    return model.add_prefix_space and markers.tokens == BERT_MARKERS.tokens and not markers.double_sep
 
 
 def _class_of(folder: Folder, settings: Json, config: Json, has_file: bool) -> str:

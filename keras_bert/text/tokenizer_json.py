@@ -10,7 +10,7 @@ import msgspec
 
 from keras_bert.errors import InputError
 from keras_bert.text.charsmap import read_rules
-from keras_bert.text.schemes import WORD_START, BytePairs, ComposedBytePairs, Unigram
+from keras_bert.text.schemes import WORD_START, BytePairs, ComposedBytePairs, ComposedUnigram, Unigram
 
 Json = dict[str, Any]
 ANY = None
@@ -57,6 +57,14 @@ _COMPONENTS: dict[str, dict[str, tuple[object, ...] | None]] = {
         "split": (True,),
     },
     "ByteLevel": {"add_prefix_space": _BOOL, "trim_offsets": _BOOL, "use_regex": (True,)},
+}
+COMPOSING_NORMALIZER = {
+    "type": "Sequence",
+    "normalizers": [
+        {"type": "Replace", "pattern": {"Regex": r"\s{2,}|[\n\r\t]"}, "content": " "},
+        {"type": "NFC"},
+        {"type": "Strip", "strip_left": False, "strip_right": True},
+    ],
 }
 _SECTIONS = {"model", "normalizer", "pre_tokenizer", "post_processor", "added_tokens", "truncation", "padding"}
 _SECTIONS |= {"version", "decoder"}  # Neither changes ids.
@@ -107,8 +115,9 @@ def read_pipeline(file: Json, as_written: bool) -> Pipeline:
             raise InputError("model.unk_token is not supported for a vocabulary that lacks some bytes.")
         return pipeline
 
-    charsmap = _steps(file, "normalizer", [], ["Precompiled", "Strip", "Replace"]).get("Precompiled", {})
-    compiled = base64.b64decode(charsmap.get("precompiled_charsmap") or "")
+    composes = file.get("normalizer") == COMPOSING_NORMALIZER
+    steps = {} if composes else _steps(file, "normalizer", [], ["Precompiled", "Strip", "Replace"])
+    compiled = base64.b64decode(steps.get("Precompiled", {}).get("precompiled_charsmap") or "")
     if compiled:
         read_rules(compiled)
     needed = ["WhitespaceSplit", "Metaspace"] if as_written else ["Metaspace"]
@@ -116,7 +125,8 @@ def read_pipeline(file: Json, as_written: bool) -> Pipeline:
     prefix = space.get("add_prefix_space", True) and space.get("prepend_scheme") != "never"
     tokens, scores = zip(*msgspec.convert(model["vocab"], list[tuple[str, float]]), strict=True)
     scores = tuple(map(_as_rust_reads, scores)) if as_written else scores
-    return Pipeline(tokens, Unigram(scores, compiled, prefix), tokens[model["unk_id"]])
+    unigram = (ComposedUnigram if composes else Unigram)(scores, compiled, prefix)
+    return Pipeline(tokens, unigram, tokens[model["unk_id"]])
 
 
 def model_type(file: Json) -> str:

@@ -10,7 +10,8 @@ import tensorflow as tf
 from keras_bert.text import codepoints as cp
 from keras_bert.text.charsmap import Charsmap
 from keras_bert.text.codepoints import ADDED, NOTHING, Text, Tokens
-from keras_bert.text.schemes import WORD_START, Unigram
+from keras_bert.text.composing import Composer
+from keras_bert.text.schemes import WORD_START, ComposedUnigram, Unigram
 from keras_bert.text.splitter import WordwiseSplitter
 from keras_bert.text.tokenizer_files import is_debertas
 from keras_bert.text.trie import Trie, follow
@@ -23,6 +24,7 @@ _NEXT_LINE = 0x85  # The one kind of white space that the rules leave. To DeBERT
 class UnigramSplitter(WordwiseSplitter):
     def __init__(self, vocabulary: Vocabulary, model: Unigram) -> None:
         self._charsmap = Charsmap(model.charsmap) if model.charsmap else None
+        self._composer = Composer() if isinstance(model, ComposedUnigram) else None
         self._add_prefix_space, self._unk_id = model.add_prefix_space, vocabulary.unk_id
         unmatched = {"", *vocabulary.markers.tokens}
         self._pieces = Trie({piece: index for index, piece in enumerate(vocabulary.pieces) if piece not in unmatched})
@@ -36,6 +38,8 @@ class UnigramSplitter(WordwiseSplitter):
         return super().with_offsets(texts, keep_special_tokens)
 
     def normalize(self, text: Text) -> Text:
+        if self._composer:
+            return self._composer(_with_plain_spaces(text))
         return self._charsmap(text) if self._charsmap else text
 
     def split(self, text: Text) -> Text:
@@ -65,14 +69,19 @@ class UnigramSplitter(WordwiseSplitter):
     def _words(self, text: Text) -> tuple[Text, tf.Tensor]:
         """Drops white space and begins each word with ▁. Also returns the places that open a word."""
         space, added = cp.is_space(text.codes), text.codes >= ADDED
-        if self._reads_next_line:
+        if self._composer:
+            space = text.codes == ord(" ")
+        elif self._reads_next_line:
             space &= text.codes != _NEXT_LINE
         opens = text.opens_row() | added | cp.before(space | added, False) | (text.codes == ord(WORD_START))
+        needs_start = text.codes != ord(WORD_START)
+        if self._composer:  # Here a space before a written ▁ is a word of its own.
+            needs_start |= cp.before(space, False) & ~text.opens_row()
         kept = cp.where(~space)
         text, opens = text.take(kept), tf.gather(opens, kept)
         if not self._add_prefix_space:
             return text, opens
-        text, _ = text.prefix(ord(WORD_START), opens & (text.codes < ADDED) & (text.codes != ord(WORD_START)))
+        text, _ = text.prefix(ord(WORD_START), opens & (text.codes < ADDED) & tf.gather(needs_start, kept))
         return text, (text.codes == ord(WORD_START)) | (text.codes >= ADDED)
 
     def _best_columns(self, scores: tf.Tensor, opens: tf.Tensor) -> tf.Tensor:
@@ -95,3 +104,12 @@ class UnigramSplitter(WordwiseSplitter):
             shape_invariants=tuple(map(tf.TensorShape, ([], [None], [None, width], None))),
         )[-1].concat()
         return tf.scatter_nd(choices[:, :1], choices[:, 1], tf.shape(opens))
+
+
+def _with_plain_spaces(text: Text) -> Text:
+    """White space becomes " ", but an unusual kind, such as a no-break space, is a letter if it stands alone."""
+    space = cp.is_space(text.codes)
+    in_run = ~text.opens_row() & cp.before(space, False)
+    is_last = cp.after(text.opens_row() | space | (text.codes >= ADDED), True)
+    is_usual = tf.reduce_any(text.codes[:, None] == list(b"\t\n\r"), 1)
+    return text._replace(codes=tf.where(space & (in_run | is_last | is_usual), ord(" "), text.codes))

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import logging
 import os
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,7 +74,7 @@ class Vocabulary:
         recorded = fields["do_lower_case"]
         implied = recorded if fields.get("model") else not _looks_cased(fields["tokens"])
         if recorded is None or do_lower_case == implied != recorded:
-            if do_lower_case not in (None, implied):
+            if do_lower_case not in (None, implied) and not _casing_is_unclear(fields["tokens"]):
                 raise InputError(f"do_lower_case={do_lower_case} contradicts the vocabulary of {owner}. Leave it out.")
             accents = fields["strip_accents"] if strip_accents is None else strip_accents
             return cls.from_fields(fields | {"do_lower_case": do_lower_case, "strip_accents": accents}, owner)
@@ -95,7 +96,9 @@ class Vocabulary:
             raise InputError(f"{owner} lacks {', '.join(missing)}. A BERT vocabulary has one token a line.")
         if lower_case is None:
             lower_case = not _looks_cased(fields["tokens"])
-            logger.warning("No casing is recorded. Using do_lower_case=%s, as the tokens imply.", lower_case)
+            if _casing_is_unclear(fields["tokens"]):
+                raise InputError(f"{owner} records no casing, and has only a few capitals. Set do_lower_case.")
+            logger.info("No casing is recorded. Using do_lower_case=%s, as the tokens imply.", lower_case)
         accents = lower_case if fields["strip_accents"] is None else fields["strip_accents"]
         return cls(**fields | {"do_lower_case": lower_case, "strip_accents": accents})
 
@@ -212,6 +215,11 @@ def _warn_if_cut_short(vocabulary: Vocabulary, source: Source) -> None:
     if spare >= 128 or (spare > 0 and rows % 8 and vocabulary.is_plain):
         message = "%s has %d tokens, but its model has %d. If the vocabulary is cut short, the ids will be wrong."
         logger.warning(message, source.name, len(vocabulary), rows)
+
+
+def _casing_is_unclear(tokens: Sequence[str]) -> bool:
+    """A cased vocabulary of a script with no capitals, such as Korean, has few more than the Latin letters."""
+    return set(string.ascii_uppercase).issubset(tokens) and not _looks_cased(tokens)
 
 
 def _looks_cased(tokens: Sequence[str]) -> bool:
