@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from keras_bert.internals import gradients_owned_by_graph
 from keras_bert.layers.dropout import branch, dropout
+from keras_bert.layers.graph_kind import is_for_a_server
 from keras_bert.layers.layout import MASKED, shape_of
 
 QUERIES_AT_ONCE = 128
@@ -67,8 +68,11 @@ def everywhere(
     def attend(number: tf.Tensor, stretch: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return _mix(tf.matmul(stretch, key, transpose_b=True), value, rate, branch(seed, number * 1009))
 
-    with gradients_owned_by_graph():
-        contexts = tf.custom_gradient(lambda *inputs: _one_by_one(attend, *inputs))(stretches, key, value)
+    if is_for_a_server():  # A SavedModel cannot hold our gradient, so training an export keeps every score.
+        contexts, _ = _one_by_one(attend, stretches, key, value)
+    else:
+        with gradients_owned_by_graph():
+            contexts = tf.custom_gradient(lambda *inputs: _one_by_one(attend, *inputs))(stretches, key, value)
     return _joined(tf.transpose(contexts, [1, 2, 0, 3, 4]), value)
 
 

@@ -16,6 +16,7 @@ COUNTED = {
     "max_tokens": "tokens to encode",
     "max_masks": "masks",
     "max_choices": "choices or passages, with their padding",
+    "max_reply_values": "values in the reply",
 }
 
 
@@ -32,6 +33,7 @@ class RequestLimits:
         max_tokens: Those that the encoder reads, in every window and choice. Padding does not count.
         max_masks: For `fill_mask`.
         max_choices: The rows times the choices, or the passages to rank, in each.
+        max_reply_values: For `token_embeddings`. `serve` also counts them in any other reply, before it writes that.
     """
 
     max_rows: int = 512
@@ -39,17 +41,21 @@ class RequestLimits:
     max_tokens: int = 256 * 512
     max_masks: int = 4096
     max_choices: int = 1024
+    max_reply_values: int = 4 * 1024**2
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():
             if not isinstance(limit, int) or limit < 1:
                 raise InputError(f"{name} must be a positive whole number, but is {limit!r}.")
 
+    def refusal(self, name: str) -> str:
+        limit = f"{name}={getattr(self, name)} {COUNTED[name]}"
+        return f"The request has more than {limit}. Split it, or export with a higher limit."
+
     def enforce(self, name: str, count: tf.Tensor, values: T) -> T:
         """Graph code: the same tensors, but only once `count` is known to be within the limit."""
-        limit = getattr(self, name)
-        message = f"The request has more than {name}={limit} {COUNTED[name]}. Split it, or export with a higher limit."
-        with tf.control_dependencies([tf.Assert(tf.cast(count, tf.int64) <= limit, [message])]):
+        is_within = tf.cast(count, tf.int64) <= getattr(self, name)
+        with tf.control_dependencies([tf.Assert(is_within, [self.refusal(name)])]):
             return tf.nest.map_structure(tf.identity, values)
 
     def enforce_tokens(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:

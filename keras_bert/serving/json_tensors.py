@@ -1,9 +1,11 @@
 """Tensors as TF Serving's REST API writes them in JSON: by rows ("instances") or by columns ("inputs")."""
 
 import base64
+import json
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -19,8 +21,7 @@ def read_inputs(body: dict[str, JsonValue], specs: Specs) -> dict[str, tf.Tensor
     if "inputs" in body:
         columns = _named(body["inputs"], specs)
     elif isinstance(body["instances"], list) and body["instances"]:
-        rows = [_named(instance, specs) for instance in body["instances"]]
-        columns = {name: [row[name] for row in rows] for name in specs}
+        columns = {name: [_named(instance, specs)[name] for instance in body["instances"]] for name in specs}
     else:
         raise InputError("'instances' must be a list with at least one entry.")
     return {name: _to_tensor(name, columns[name], spec) for name, spec in specs.items()}
@@ -85,4 +86,9 @@ def _to_json(name: str, tensor: tf.Tensor) -> JsonValue:
 
     if tensor.dtype == tf.string:
         return np.asarray(np.frompyfunc(text, 1, 1)(np.array(tensor.numpy(), object))).tolist()
-    return tensor.numpy().tolist()
+    cells = tensor.numpy()
+    if np.isfinite(cells).all():
+        return cells.tolist()
+    # TF Serving writes NaN and Infinity, where msgspec would write null.
+    spelled = [msgspec.Raw(json.dumps(cell)) for cell in cells.ravel().tolist()]
+    return np.fromiter(spelled, object).reshape(cells.shape).tolist()

@@ -1,6 +1,7 @@
 """What goes into the export of an encoder or a task. The model itself says what its signatures are."""
 
 import contextlib
+import dataclasses
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -53,8 +54,13 @@ def servable_of(
         return dict(module.encoder.__call__(limits.enforce_tokens(inputs)))
 
     def signatures_of(owner: Pretrained, options: ExportOptions) -> dict[str, Signature]:
+        def encode_for_reply(inputs: Inputs) -> dict[str, tf.Tensor]:
+            values = tf.size(inputs["input_mask"], tf.int64) * (model.config.hidden_size + 1)  # The mask goes too.
+            return options.encode(options.limits.enforce("max_reply_values", values, inputs))
+
+        vectors = token_embeddings(tokenizer, dataclasses.replace(options, encode=encode_for_reply))
         names = names_signature(owner.names_of_outputs())
-        return {"token_embeddings": token_embeddings(tokenizer, options), **names, **owner.serving_signatures(options)}
+        return {"token_embeddings": vectors, **names, **owner.serving_signatures(options)}
 
     signatures = signatures_of(served, ExportOptions(length, max_text_tokens, encode, limits))
     references = signatures_of(model, ExportOptions(length, max_text_tokens, model.encoder))

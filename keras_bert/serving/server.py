@@ -1,90 +1,118 @@
-"""The REST API over HTTP, on Cheroot's threads."""
+"""The REST API over HTTP. An event loop moves the bytes, so only a request that has arrived whole takes a thread."""
 
+import asyncio
 import contextlib
-import functools
-import json
 import logging
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 
-import tensorflow as tf
-from cheroot import errors, server
+from aiohttp import web
 
 from keras_bert.errors import InputError
-from keras_bert.serving.json_tensors import JsonValue
-from keras_bert.serving.rest_api import RestApi
-from keras_bert.serving.versions import Versions
+from keras_bert.serving.rest_api import Reply, RestApi, refusal
 
 logger = logging.getLogger(__name__)
 
-MAX_REQUEST_BYTES = 16 * 1024**2  # Room for an export's default limits, even if every byte is escaped.
-_THREADS, _WAITING_CONNECTIONS, _MOST_HEADER_BYTES = 8, 256, 64 * 1024
-_SECONDS_TO_FINISH = 600  # For the requests that are running when the server stops.
-_MOST_DISCARDED, _PIECE = 256 * 1024**2, 64 * 1024
+THREADS, MAX_QUEUED = 8, 256
+MAX_HELD_BYTES, _SMALL_BYTES = 256 * 1024**2, 64 * 1024  # Of all bodies and replies. A small one always has room.
+TRANSFER_SECONDS, PAUSE_SECONDS = 60, 5  # For a whole body or reply, and between two pieces of a body.
+STOP_SECONDS = 25  # Kubernetes kills a process after 30.
+_IDLE_SECONDS = 75  # Load balancers reuse a connection for 60.
+_QUEUE_IS_FULL = refusal(  # In TF Serving's words.
+    "The batch scheduling queue to which this task was submitted is full", HTTPStatus.SERVICE_UNAVAILABLE
+)
 
 
-class _Gateway(server.Gateway):
-    def __init__(self, api: RestApi, max_bytes: int, request: server.HTTPRequest) -> None:
-        super().__init__(request)
-        self._api, self._max_bytes = api, max_bytes
+class _Handler:
+    def __init__(self, api: RestApi, pool: ThreadPoolExecutor) -> None:
+        self._api, self._pool, self._unanswered = api, pool, 0
+        self._held_bytes: dict[int, int] = {}  # By request.
 
-    def respond(self) -> None:
-        request = self.req
-        if (body := self._body()) is not None:
-            self._send(*self._api.answer(request.method.decode("latin-1"), request.path.decode(errors="replace"), body))
-            return
-        request.close_connection = True  # Or Cheroot would read the whole body, to get to the next request.
-        message = f"The request has more than max_request_bytes={self._max_bytes} bytes. Split it, or raise the limit."
-        self._send(HTTPStatus.BAD_REQUEST, {"error": message})
-        # Most clients read no reply until they have sent everything.
-        with contextlib.suppress(OSError, errors.MaxSizeExceeded):
-            for _ in range(0 if request.chunked_read else _MOST_DISCARDED // _PIECE):
-                if not request.rfile.read(_PIECE):
-                    break
-
-    def _body(self) -> bytes | None:
-        """None, with nothing read past the limit, if it is too large."""
-        stream = self.req.rfile
-        if not self.req.chunked_read:
-            return bytes(stream.read()) if 0 <= stream.remaining <= self._max_bytes else None
-        stream.maxlen = self._max_bytes
+    async def handle(self, request: web.Request) -> web.Response:
         try:
-            return bytes(stream.read())
-        except (OSError, errors.MaxSizeExceeded):
-            return None
+            reply = await self._answer(request)
+            status, content = reply if self._hold(request, len(reply.content)) else _QUEUE_IS_FULL
+            response = web.Response(status=status, body=content, content_type="application/json")
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                await response.prepare(request)
+                await response.write_eof()
+            return response
+        except (TimeoutError, ConnectionError):
+            if request.transport:
+                request.transport.abort()
+            return web.Response()  # Nobody is left to read it.
+        finally:
+            self._held_bytes.pop(id(request), None)
 
-    def _send(self, status: HTTPStatus, reply: JsonValue) -> None:
-        body = json.dumps(reply, ensure_ascii=False).encode(errors="replace")
-        self.req.status = f"{status.value} {status.phrase}".encode()
-        self.req.outheaders += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
-        self.req.ensure_headers_sent()
-        self.req.write(body)
+    def _hold(self, request: web.Request, size: int) -> bool:
+        """Whether there is room for this much of the request's body or reply."""
+        self._held_bytes.pop(id(request), None)
+        if size > _SMALL_BYTES:
+            if sum(self._held_bytes.values()) >= MAX_HELD_BYTES:
+                return False
+            self._held_bytes[id(request)] = size
+        return True
+
+    async def _answer(self, request: web.Request) -> Reply:
+        path = request.rel_url.path_safe
+        if request.method != "POST":  # A health check does not wait behind the model.
+            return self._api.answer(request.method, path, b"")
+        body = await self._read(request)
+        if isinstance(body, Reply):
+            return body
+        if self._unanswered >= THREADS + MAX_QUEUED:
+            return _QUEUE_IS_FULL
+
+        def predict() -> Reply:
+            if request.transport is None:
+                raise ConnectionError("The client left while its request was waiting.")
+            return self._api.answer("POST", path, body, request.headers.get("Content-Encoding", ""))
+
+        self._unanswered += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, predict)
+        finally:
+            self._unanswered -= 1
+
+    async def _read(self, request: web.Request) -> bytes | Reply:
+        """The body, or the reason to refuse it."""
+        body = bytearray()
+        try:
+            async with asyncio.timeout(TRANSFER_SECONDS):
+                while max(request.content_length or 0, len(body)) <= self._api.max_bytes:
+                    if not self._hold(request, len(body)):
+                        return _QUEUE_IS_FULL
+                    if request.content.at_eof():
+                        return bytes(body)
+                    async with asyncio.timeout(PAUSE_SECONDS):
+                        body += await request.content.readany()
+        except (TimeoutError, web.RequestPayloadError):  # To aiohttp, a body stalls at a malformed chunk.
+            return refusal("The request's body came too slowly, or has a malformed chunk.")
+        return refusal(self._api.too_large)
 
 
 @contextlib.contextmanager
-def listening(api: RestApi, host: str, port: int, max_bytes: int = MAX_REQUEST_BYTES) -> Iterator[int]:
+def listening(api: RestApi, host: str, port: int) -> Iterator[int]:
     """Answers requests meanwhile, and yields the port. On the way out it finishes those that it has begun."""
-    http = server.HTTPServer((host, port), functools.partial(_Gateway, api, max_bytes), _THREADS, _THREADS)
-    http.request_queue_size, http.max_request_header_size = _WAITING_CONNECTIONS, _MOST_HEADER_BYTES
-    http.shutdown_timeout = _SECONDS_TO_FINISH
-    try:
-        http.prepare()
-    except OSError as error:
-        raise InputError(f"Cannot listen on {host}:{port}. Try another --rest_api_port. ({error})") from None
-    thread = threading.Thread(target=http.serve)
-    thread.start()
-    try:
-        yield http.bind_addr[1]
-    finally:
-        http.stop()
-        thread.join()
-
-
-def watch(versions: Versions, seconds: float, stop: threading.Event) -> None:
-    """Takes up new versions until told to stop. With no `seconds` between looks, it only waits."""
-    while not stop.wait(seconds or None):
+    with ThreadPoolExecutor(THREADS) as pool, contextlib.closing(asyncio.new_event_loop()) as loop:
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", _Handler(api, pool).handle)
+        # aiohttp would go on inflating a refused body, and hold up every other client meanwhile.
+        runner = web.AppRunner(
+            app, auto_decompress=False, keepalive_timeout=_IDLE_SECONDS, shutdown_timeout=STOP_SECONDS, logger=logger
+        )
+        loop.run_until_complete(runner.setup())
         try:
-            versions.refresh()
-        except (OSError, tf.errors.OpError) as error:
-            logger.warning("Cannot look for a new version: %s", error)
+            loop.run_until_complete(web.TCPSite(runner, host, port, backlog=1024).start())
+        except OSError as error:
+            raise InputError(f"Cannot listen on {host}:{port}. Try another --rest_api_port. ({error})") from None
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        try:
+            yield runner.addresses[0][1]
+        finally:
+            asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()

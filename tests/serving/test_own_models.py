@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
 import keras_bert as kb
+from keras_bert.serving.versions import Versions, may_freeze
 from tests import support
 
 REQUEST = {
@@ -58,5 +59,8 @@ def test_a_subclassed_model_needs_a_sample(tokenizer, tmp_path):
     expected = model(REQUEST["review"])
     with pytest.raises(kb.InputError, match="needs sample_inputs"):
         kb.export_saved_model(model, tmp_path / "1")
-    loaded = tf.saved_model.load(kb.export_saved_model(model, tmp_path / "1", sample_inputs={"text": ["a"]}))
-    support.assert_same(loaded.signatures["serving_default"](text=REQUEST["review"]), expected, 1e-5)
+    limits = kb.RequestLimits(max_reply_values=7)
+    path = kb.export_saved_model(model, tmp_path / "1", sample_inputs={"text": ["a"]}, limits=limits)
+    version = Versions(str(tmp_path)).current
+    assert version.limits == limits and not may_freeze(path)
+    support.assert_same(version.model.signatures["serving_default"](text=REQUEST["review"]), expected, 1e-5)

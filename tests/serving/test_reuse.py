@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import keras_bert as kb
-from tests import support
+from keras_bert.families import modernbert
+from tests import relatives, support
 
 IDS = {name: tf.constant(column) for name, column in support.id_batch([5, 70, 12], 70).items()}
 
@@ -22,7 +23,7 @@ def model(tokenizer):
 def path(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("reuse")
     model.save_pretrained(folder / "model")
-    limits = {"max_rows": 8, "max_bytes": 2000, "max_tokens": 400, "max_choices": 10}
+    limits = {"max_rows": 8, "max_bytes": 2000, "max_tokens": 400, "max_choices": 10, "max_reply_values": 3400}
     support.command("export_saved_model", init_checkpoint=folder / "model", export_dir=folder, **limits)
     return str(folder / "1")
 
@@ -71,6 +72,23 @@ def test_the_encoder_trains_as_a_keras_layer_and_is_exported_again(path, tmp_pat
     np.testing.assert_allclose(again.serve(IDS), mine(IDS), atol=1e-6)
 
 
+@pytest.mark.parametrize("family", support.slow_except(relatives.FAMILIES, "modernbert"))
+def test_an_exported_encoder_has_the_models_gradients(family, tokenizer, tmp_path, monkeypatch):
+    monkeypatch.setattr(modernbert, "WHOLE_TABLE_UP_TO", 10)
+    encoder = kb.BertEncoder(relatives.config(family, type_vocab_size=2, **support.NO_DROPOUT), tokenizer)
+    exported = tf.saved_model.load(kb.export_saved_model(encoder, tmp_path / "1")).encoder
+
+    def gradients(owner, inputs):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(owner(inputs, training=True)["pooled_output"]))
+        return map(tf.convert_to_tensor, tape.gradient(loss, owner.trainable_variables))
+
+    for width in (6, 20):  # Attention is whole, and then in stretches.
+        inputs = tf.nest.map_structure(tf.constant, support.id_batch([width, 3], width))
+        for found, expected in zip(gradients(exported, inputs), gradients(encoder, inputs), strict=True):
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 def test_the_root_takes_strings_to_the_encoders_outputs(model, loaded):
     texts = tf.constant(["a good film"])
     expected = model.encoder.pool(model.read((texts,)))
@@ -96,6 +114,13 @@ def test_rank_gives_each_pairs_score_in_python_and_from_the_export(model, loaded
         ("serving_default", {"text": ["a"] * 8}, {"text": ["a"] * 9}, "max_rows=8"),
         ("serving_default", {"text": ["é" * 500] * 2}, {"text": ["é" * 500] * 2 + ["a"]}, "max_bytes=2000"),
         ("serving_default", {"text": ["a " * 78] * 5}, {"text": ["a " * 79] * 5}, "max_tokens=400"),
+        # 8 rows of 25 tokens, each with 16 numbers and its mask.
+        (
+            "token_embeddings",
+            {"text": ["a " * 23] + [""] * 7},
+            {"text": ["a " * 24] + [""] * 7},
+            "max_reply_values=3400",
+        ),
         (
             "rank",
             {"query": ["a"], "passages": [["b"] * 10]},

@@ -19,7 +19,7 @@ import keras_bert as kb
 from export import client
 from keras_bert.serving import json_tensors, server
 from keras_bert.serving.rest_api import RestApi
-from keras_bert.serving.versions import Versions
+from keras_bert.serving.versions import Versions, may_freeze
 from keras_bert.text.strings import to_python
 from tests import support
 from tests.serving.test_export import KINDS, TEXTS, assert_rows_equal, make_export, python_results
@@ -32,10 +32,10 @@ def _no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
-def ask(port, path, body=None):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+def ask(port, path, body=None, headers=None):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         data = json.dumps(body) if isinstance(body, dict) else body
-        connection.request("GET" if body is None else "POST", path, data)
+        connection.request("GET" if body is None else "POST", path, data, headers or {})
         reply = connection.getresponse()
         assert reply.getheader("Content-Type") == "application/json"
         return reply.status, json.load(reply)
@@ -56,8 +56,8 @@ def small_export(path, factor=1.0):
 @pytest.fixture
 def small(tmp_path):
     small_export(tmp_path / "1", 2.0)
-    api = RestApi("bert", Versions(str(tmp_path)))
-    with server.listening(api, "127.0.0.1", 0, 1000) as port:
+    api = RestApi("bert", Versions(str(tmp_path)), 1000)
+    with server.listening(api, "127.0.0.1", 0) as port:
         yield port, api.versions
 
 
@@ -100,6 +100,7 @@ def test_eight_clients_get_pythons_answers_while_a_new_version_arrives(kind, tmp
 
         status, reply = ask(port, PREDICT, {"instances": instances[:1] * 513})
         assert status == 400 and reply["error"].startswith("The request has more than max_rows=512 rows.")
+        assert may_freeze(export.path)
         if kind in ("classifier", "tagger"):
             names = KINDS[kind][1]["label_names"]
             assert ask(port, PREDICT, {"signature_name": "label_names", "instances": [""]})[1] == {
@@ -182,6 +183,61 @@ def test_status_and_metadata_follow_the_versions(small, tmp_path):
     assert ask(port, PREDICT, {"inputs": [1]})[1] == {"outputs": [2]}
 
 
+def test_the_highest_version_that_loads_is_served(tmp_path):
+    def broken(number):
+        (tmp_path / number).mkdir()
+        (tmp_path / number / "saved_model.pb").write_text("cut short")
+
+    def answer():
+        return json.loads(RestApi("bert", versions).answer("POST", PREDICT, b'{"inputs": [1]}').content)["outputs"]
+
+    broken("3")
+    with pytest.raises(kb.InputError, match="3 cannot be loaded"):
+        Versions(str(tmp_path))
+    small_export(tmp_path / "1", 10.0)
+    versions = Versions(str(tmp_path))
+    assert answer() == [10]
+    small_export(tmp_path / "2", 20.0)
+    versions.refresh()
+    assert answer() == [20]
+    unchanged = versions.current
+    versions.refresh()
+    assert versions.current is unchanged
+
+    shutil.rmtree(tmp_path / "2")
+    broken("2")
+    versions.refresh()
+    assert answer() == [20]  # Its replacement may still be on its way.
+    shutil.rmtree(tmp_path / "2")
+    small_export(tmp_path / "2", 21.0)
+    versions.refresh()
+    assert answer() == [21]
+
+
+def test_a_server_with_frozen_weights_does_not_take_up_an_unknown_model(tmp_path):
+    for number, model in [("1", "BertClassifier"), ("2", "TaskOfMyOwn")]:
+        small_export(tmp_path / number)
+        (tmp_path / number / "assets.extra").mkdir()
+        (tmp_path / number / "assets.extra/model.json").write_text(json.dumps({"model": model}))
+    small_export(tmp_path / "3")
+    versions = Versions(str(tmp_path), frozen_weights=True)
+    assert versions.current.number == 1 and "restart" in versions.ended[2] and "restart" in versions.ended[3]
+
+
+def test_a_reply_is_limited_whatever_the_signature(tmp_path):
+    small_export(tmp_path / "1")
+    (tmp_path / "1/assets.extra").mkdir()
+    (tmp_path / "1/assets.extra/model.json").write_text('{"limits": {"max_reply_values": 2}}')
+    api = RestApi("bert", Versions(str(tmp_path)))
+    assert api.answer("POST", PREDICT, b'{"inputs": [1, 2]}').status == 200
+    assert b"more than max_reply_values=2 " in api.answer("POST", PREDICT, b'{"inputs": [1, 2, 3]}').content
+
+
+def test_numbers_that_are_not_finite_are_written_as_tf_serving_writes_them(small):
+    outputs = ask(small[0], PREDICT, '{"inputs": [NaN, -Infinity, 0.5]}')[1]["outputs"]
+    np.testing.assert_array_equal(outputs, [np.nan, -np.inf, 1])
+
+
 def test_binary_strings_and_whole_numbers():
     specs = {"text": tf.TensorSpec([None], tf.string), "n": tf.TensorSpec([None], tf.int32)}
     binary = {"b64": base64.b64encode(b"\xff\0").decode()}
@@ -202,7 +258,7 @@ def test_a_folder_with_no_version_is_refused(tmp_path, refused, monkeypatch):
 
 @pytest.mark.slow
 def test_the_command_keeps_to_loopback_gives_each_versions_own_answers_and_stops_cleanly(tmp_path):
-    config = support.config(hidden_size=128, intermediate_size=256, num_hidden_layers=1, initializer_range=0.1)
+    config = support.config(hidden_size=128, intermediate_size=256, num_hidden_layers=3, initializer_range=0.1)
     models = [kb.BertClassifier(config, 3, tokenizer=support.tokenizer()) for _ in range(2)]
     kb.export_saved_model(models[0], tmp_path / "1")
     [port] = support.free_ports(1)
@@ -224,5 +280,28 @@ def test_the_command_keeps_to_loopback_gives_each_versions_own_answers_and_stops
             process.send_signal(signal.SIGTERM)
             assert running.result()[0] == 200
         support.finish(process)
+    finally:
+        process.kill()
+
+
+@pytest.mark.slow
+def test_a_model_that_multiplies_two_activations_is_served_rightly_and_sigterm_waits_for_no_upload(tmp_path):
+    def product(x):
+        return {"y": tf.nn.relu(tf.nn.bias_add(tf.matmul(x, x), tf.ones([256])))}
+
+    spec = tf.TensorSpec([256, 256], name="x")
+    tf.saved_model.save(tf.Module(), tmp_path / "1", tf.function(product).get_concrete_function(spec))
+    process = support.launch(support.ROOT / "tools/serve.py", f"--model_base_path={tmp_path}", "--rest_api_port=0")
+    try:
+        address = next(line for line in process.stdout if line.startswith("Serving version 1"))
+        port = int(address.split(":")[2].partition("/")[0])
+        for x in np.random.default_rng(0).normal(size=[3, 256, 256]):
+            found = ask(port, "/v1/models/default:predict", {"inputs": x.tolist()})[1]["outputs"]
+            np.testing.assert_allclose(found, np.maximum(x @ x + 1, 0), atol=1e-3)
+        with socket.create_connection(("127.0.0.1", port)) as upload:
+            upload.sendall(f"POST {PREDICT} HTTP/1.1\r\nHost: a\r\nContent-Length: 99\r\n\r\n[".encode())
+            assert ask(port, "/v1/models/default")[0] == 200
+            process.send_signal(signal.SIGTERM)
+            support.finish(process)  # The status is 0 only if it did not have to end itself by force.
     finally:
         process.kill()
