@@ -33,6 +33,12 @@ HEAD = f"POST {PATH} HTTP/1.1\r\nHost: a\r\n".encode()
 TURNS, REQUESTS_A_TURN = 10, 200
 
 
+class Load(NamedTuple):
+    rate: float
+    cpu_milliseconds: float  # For a request.
+    errors: list[str]
+
+
 class Server(NamedTuple):
     process: psutil.Popen
     port: int
@@ -105,16 +111,31 @@ def beside_idle_connections(server: Server) -> None:
     row("99th percentile beside 200 idle or stalled connections", result)
 
 
-def under_wrk(title: str, server: Server, folder: str, seconds: int) -> None:
+def wrk(server: Server, folder: str, seconds: int) -> Load:
     script = pathlib.Path(folder, "post.lua")
     script.write_text(f"wrk.method = 'POST'\nwrk.body = '{BODY.decode()}'\n")
     options = ["--threads=1", "--connections=64", f"--duration={seconds}s", "--timeout=10s", f"--script={script}"]
-    before = server.gigabytes("VmRSS")
+    before = sum(server.process.cpu_times()[:2])
     report = subprocess.check_output(["wrk", *options, f"http://127.0.0.1:{server.port}{PATH}"], text=True)
     rate = float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
-    errors = "; ".join(re.findall(r"(?:Socket errors|Non-2xx).*", report)) or "no errors"
-    memory = f"from {before:.3f} to {server.gigabytes('VmRSS'):.3f} GB"
-    row(f"64 clients for {seconds} s, {title}", f"{rate:.0f} requests/s, {errors}, {memory}")
+    cpu_seconds = sum(server.process.cpu_times()[:2]) - before
+    return Load(rate, 1000 * cpu_seconds / (rate * seconds), re.findall(r"(?:Socket errors|Non-2xx).*", report))
+
+
+def for_a_minute(server: Server, folder: str) -> None:
+    before, load = server.gigabytes("VmRSS"), wrk(server, folder, 60)
+    memory = f"memory goes from {before:.3f} to {server.gigabytes('VmRSS'):.3f} GB"
+    row("64 clients for a minute", f"{load.rate:.0f} requests/s; {'; '.join(load.errors) or 'no errors'}; {memory}")
+
+
+def against_baseline(server: Server, baseline: Server, folder: str) -> None:
+    """The turns are short, so that both meet the same load from the rest of the machine."""
+    turns = np.array([[wrk(each, folder, 3)[:2] for each in (server, baseline)] for _ in range(2 * TURNS)])
+    low, median, high = np.percentile(turns[:, 0, 0] / turns[:, 1, 0], [25, 50, 75])
+    (rate, cpu), (their_rate, their_cpu) = np.median(turns, 0)
+    ratio = f"a ratio of {median:.2f}, with quartiles of {low:.2f} and {high:.2f}"
+    row("64 clients, against the baseline", f"{rate:.0f} against {their_rate:.0f} requests/s; {ratio}")
+    row("CPU time for each of those requests", f"{cpu:.2f} against {their_cpu:.2f} ms")
 
 
 def hostile_requests(server: Server) -> None:
@@ -159,20 +180,21 @@ def hostile_requests(server: Server) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=pathlib.Path, help="another checkout, whose server takes turns under wrk")
-    parser.add_argument("--seconds", type=int, default=60, help="of each turn under wrk")
     args = parser.parse_args()
     os.environ["TF_ONEDNN_ASSUME_FROZEN_WEIGHTS"] = "1"  # As in the server, for the calls that it is compared with.
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder:
         kb.BertClassifier.from_pretrained(TINY, num_labels=2).save_pretrained(f"{folder}/model")
-        subprocess.run(command("export_saved_model", init_checkpoint=f"{folder}/model", export_dir=folder), check=True)
-        checkouts = {"this checkout": ROOT} | ({"the baseline": args.baseline} if args.baseline else {})
-        servers = {title: stack.enter_context(serving(path, folder)) for title, path in checkouts.items()}
-        print("| Case | Result |\n| --- | --- |")
-        overhead(servers["this checkout"], folder)
-        beside_idle_connections(servers["this checkout"])
-        for title, server in [*servers.items()] * 2:
-            under_wrk(title, server, folder, args.seconds)
-        hostile_requests(servers["this checkout"])
+        export = command("export_saved_model", init_checkpoint=f"{folder}/model", export_dir=folder)
+        subprocess.run(export, check=True, stdout=subprocess.DEVNULL)
+        with serving(ROOT, folder) as server:
+            print("| Case | Result |\n| --- | --- |")
+            overhead(server, folder)
+            beside_idle_connections(server)
+            for_a_minute(server, folder)
+            if args.baseline:
+                with serving(args.baseline, folder) as baseline:
+                    against_baseline(server, baseline, folder)
+            hostile_requests(server)
 
 
 if __name__ == "__main__":

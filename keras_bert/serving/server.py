@@ -35,6 +35,8 @@ class _Handler:
             reply = await self._answer(request)
             status, content = reply if self._hold(request, len(reply.content)) else _QUEUE_IS_FULL
             response = web.Response(status=status, body=content, content_type="application/json")
+            if request.transport:
+                request.transport.set_write_buffer_limits(0)  # So that writing ends only when all has been sent.
             async with asyncio.timeout(TRANSFER_SECONDS):
                 await response.prepare(request)
                 await response.write_eof()
@@ -96,8 +98,8 @@ class _Handler:
 @contextlib.contextmanager
 def listening(api: RestApi, host: str, port: int) -> Iterator[int]:
     """Answers requests meanwhile, and yields the port. On the way out it finishes those that it has begun."""
-    with ThreadPoolExecutor(THREADS) as pool, contextlib.closing(asyncio.new_event_loop()) as loop:
-        app = web.Application()
+    with ThreadPoolExecutor(THREADS) as pool, asyncio.Runner(loop_factory=asyncio.new_event_loop) as owner:
+        loop, app = owner.get_loop(), web.Application()
         app.router.add_route("*", "/{path:.*}", _Handler(api, pool).handle)
         # aiohttp would go on inflating a refused body, and hold up every other client meanwhile.
         runner = web.AppRunner(
