@@ -67,26 +67,30 @@ def _to_bytes(cell: JsonValue) -> bytes:
     raise ValueError(f"{cell!r:.40} is not of that type")
 
 
-def write_outputs(outputs: Mapping[str, tf.Tensor], by_rows: bool) -> dict[str, JsonValue]:
+def to_array(tensor: tf.Tensor) -> np.ndarray:
+    value = tensor.numpy()
+    return np.asarray(value, object if isinstance(value, bytes) else None)
+
+
+def write_outputs(outputs: Mapping[str, np.ndarray], by_rows: bool) -> dict[str, JsonValue]:
     """A signature's only output goes without its name."""
-    columns = {name: _to_json(name, tensor) for name, tensor in outputs.items()}
+    columns = {name: _to_json(name, cells) for name, cells in outputs.items()}
     bare = next(iter(columns.values())) if len(columns) == 1 else None
     if not by_rows:
         return {"outputs": columns if bare is None else bare}
-    counts = {tensor.shape[0] if tensor.shape else None for tensor in outputs.values()}
+    counts = {len(cells) if cells.ndim else None for cells in outputs.values()}
     if len(counts) > 1 or None in counts:
         raise InputError("The outputs do not all have a row for each instance. Send the request as 'inputs'.")
     rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
     return {"predictions": list(rows) if bare is None else bare}
 
 
-def _to_json(name: str, tensor: tf.Tensor) -> JsonValue:
+def _to_json(name: str, cells: np.ndarray) -> JsonValue:
     def text(cell: bytes) -> JsonValue:
         return {"b64": base64.b64encode(cell).decode()} if name.endswith("_bytes") else cell.decode(errors="replace")
 
-    if tensor.dtype == tf.string:
-        return np.asarray(np.frompyfunc(text, 1, 1)(np.array(tensor.numpy(), object))).tolist()
-    cells = tensor.numpy()
+    if cells.dtype == object:
+        return np.asarray(np.frompyfunc(text, 1, 1)(cells)).tolist()
     if np.isfinite(cells).all():
         return cells.tolist()
     # TF Serving writes NaN and Infinity, where msgspec would write null.

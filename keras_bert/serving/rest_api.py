@@ -113,8 +113,8 @@ def _predict(version: Version, request: JsonValue) -> JsonValue:
     if not isinstance(name, str) or name not in signatures:
         raise InputError(f'Serving signature name: "{name!s:.100}" not found. There are: {", ".join(signatures)}.')
     inputs = json_tensors.read_inputs(request, signatures[name].structured_input_signature[1])
-    outputs = signatures[name](**inputs)
-    if sum(each.shape.num_elements() for each in outputs.values()) > version.limits.max_reply_values:
+    outputs = {key: json_tensors.to_array(tensor) for key, tensor in signatures[name](**inputs).items()}
+    if sum(each.size for each in outputs.values()) > version.limits.max_reply_values:
         raise InputError(version.limits.refusal("max_reply_values"))
     return json_tensors.write_outputs(outputs, by_rows="instances" in request)
 

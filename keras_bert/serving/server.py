@@ -80,6 +80,8 @@ class _Handler:
 
     async def _read(self, request: web.Request) -> bytes | Reply:
         """The body, or the reason to refuse it."""
+        if request.content.is_eof() and request.content.total_bytes <= min(_SMALL_BYTES, self._api.max_bytes):
+            return request.content.read_nowait()  # Most bodies come with their headers, and need no timers.
         body = bytearray()
         try:
             async with asyncio.timeout(TRANSFER_SECONDS):

@@ -243,7 +243,7 @@ def test_binary_strings_and_whole_numbers():
     binary = {"b64": base64.b64encode(b"\xff\0").decode()}
     found = json_tensors.read_inputs({"inputs": {"text": ["é", binary], "n": [1, 2]}}, specs)
     assert found["text"].numpy().tolist() == ["é".encode(), b"\xff\0"]
-    written = json_tensors.write_outputs({"text_bytes": found["text"][1:], "n": found["n"][1:]}, by_rows=True)
+    written = json_tensors.write_outputs({"text_bytes": found["text"].numpy()[1:], "n": np.array([2])}, by_rows=True)
     assert written == {"predictions": [{"text_bytes": binary, "n": 2}]}
     for text, n in [("a", 1.5), ("a", True), ("a", 2**31), (1, 1), (None, 1), ("\ud800", 1), ({"b64": "!"}, 1)]:
         with pytest.raises(kb.InputError, match="takes values of type"):
