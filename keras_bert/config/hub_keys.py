@@ -16,7 +16,6 @@ _FROM_HUB_ACTIVATION = {hub: ours for ours, hub in _TO_HUB_ACTIVATION.items()} |
     "gelu_pytorch_tanh": "gelu",
     "gelu_fast": "gelu",
     "gelu_python": "gelu_erf",
-    "swish": "silu",
 }
 
 # Any other value of these asks for a model that ours is not.
