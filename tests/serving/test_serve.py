@@ -25,6 +25,7 @@ from tests import support
 from tests.serving.test_export import KINDS, TEXTS, assert_rows_equal, make_export, python_results
 
 PREDICT = "/v1/models/bert:predict"
+ONEDNN = {"TF_ENABLE_ONEDNN_OPTS": "1"}  # Only it freezes weights, and on some CPUs it is off by default.
 
 
 @pytest.fixture(autouse=True)
@@ -263,7 +264,7 @@ def test_the_command_keeps_to_loopback_gives_each_versions_own_answers_and_stops
     kb.export_saved_model(models[0], tmp_path / "1")
     [port] = support.free_ports(1)
     flags = support.flags(model_base_path=tmp_path, model_name="bert", rest_api_port=port)
-    process = support.launch(support.ROOT / "tools/serve.py", *flags)
+    process = support.launch(support.ROOT / "tools/serve.py", *flags, env=ONEDNN)
     try:
         assert any(line.startswith("Serving version 1") for line in process.stdout)
         assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
@@ -291,7 +292,9 @@ def test_a_model_that_multiplies_two_activations_is_served_rightly_and_sigterm_w
 
     spec = tf.TensorSpec([256, 256], name="x")
     tf.saved_model.save(tf.Module(), tmp_path / "1", tf.function(product).get_concrete_function(spec))
-    process = support.launch(support.ROOT / "tools/serve.py", f"--model_base_path={tmp_path}", "--rest_api_port=0")
+    process = support.launch(
+        support.ROOT / "tools/serve.py", f"--model_base_path={tmp_path}", "--rest_api_port=0", env=ONEDNN
+    )
     try:
         address = next(line for line in process.stdout if line.startswith("Serving version 1"))
         port = int(address.split(":")[2].partition("/")[0])
