@@ -5,7 +5,8 @@ export TF_CPP_MIN_LOG_LEVEL ?= 3
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test test-slow lint benchmark benchmark-tokenizers benchmark-data-prep benchmark-python
-.PHONY: benchmark-pretraining benchmark-requests benchmark-input benchmark-startup benchmark-defaults test-gpu benchmark-gpu
+.PHONY: benchmark-pretraining benchmark-requests benchmark-input benchmark-startup benchmark-defaults
+.PHONY: benchmark-serving test-gpu benchmark-gpu
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
@@ -55,6 +56,9 @@ benchmark-defaults: .venv/installed .venv-peers/installed
 
 benchmark-startup: .venv/installed
 	$(BIN)/python -m benchmarks.startup $(ARGS)
+
+benchmark-serving: .venv/installed
+	$(BIN)/python -m benchmarks.serving $(ARGS)
 
 benchmark-input: .venv/installed
 	$(BIN)/python -m benchmarks.worker_input

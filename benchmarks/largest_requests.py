@@ -39,7 +39,12 @@ REQUESTS = {
         fill_mask("4,590 masks", ["[MASK]" * 510] * 9, "max_masks"),
         Request("2 MiB of emoji", {"text": ["😀" * 2**19]}),
         fill_mask("4,096 masks in 256 full texts", ["[MASK]" * 16 + FULL_ROW] * 256),
-        Request("token vectors of 512 texts", {"text": [FULL_ROW] + ["a " * 253] * 511}, signature="token_embeddings"),
+        Request(
+            "token vectors of 512 texts",
+            {"text": [FULL_ROW] + ["a " * 253] * 511},
+            "max_reply_values",
+            signature="token_embeddings",
+        ),
     ],
     "BertTagger": [
         Request("512 texts of 4,096 tokens", {"text": ["." * 4096] * 512}, "max_tokens"),

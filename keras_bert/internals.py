@@ -1,7 +1,6 @@
-"""Every use of something private to Keras, TensorFlow or the Hub's client. `tests/test_internals.py` watches each."""
+"""Every use of something private to Keras or TensorFlow. `tests/test_internals.py` watches each."""
 
 import contextlib
-import pathlib
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -143,14 +142,6 @@ class WrappedDataset(tf.data.Dataset):
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return [self._dataset]
-
-
-def note_absent(snapshot: pathlib.Path, file: str) -> None:
-    """Marks in the Hub's cache that a commit has no such file. Its client does so only if the server says why."""
-    marker = snapshot.parents[1] / ".no_exist" / snapshot.name / file
-    with contextlib.suppress(OSError):
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        marker.touch()
 
 
 def attach_mask(tensor: tf.Tensor, mask: tf.Tensor) -> None:

@@ -6,7 +6,6 @@ import gc
 import inspect
 import re
 
-import huggingface_hub
 import keras
 import pytest
 import tensorflow as tf
@@ -35,7 +34,6 @@ SOURCES = {path: path.read_text() for path in (support.ROOT / "keras_bert").rglo
         (keras.metrics.AUC.update_state, "self._build(y_pred.shape)"),
         (keras.metrics.F1Score.mro()[1].__init__, 'self._direction = "up"'),
         (keras.layers.Layer.mro()[1], "def _default_save_signature("),
-        (huggingface_hub.try_to_load_from_cache, '".no_exist"'),
         (tf.data.Dataset.__init__, "self._inputs()"),
     ],
 )

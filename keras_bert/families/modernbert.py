@@ -94,7 +94,9 @@ class SharedHead(Pooler):
     READS_ONE_TOKEN = False
 
     def __init__(self, config: BertConfig, design: Design, **kwargs: Any) -> None:
-        super().__init__(config, design, **kwargs)
+        if (activation := config.option("classifier_activation")) not in ("gelu", "silu"):
+            raise InputError(f"classifier_activation must be gelu or silu, but is {activation!r}.")
+        super().__init__(config, design._replace(pooler_act=activation), **kwargs)
         self.pooling = config.option("classifier_pooling")
         if self.pooling not in ("cls", "mean"):
             raise InputError(f"classifier_pooling must be cls or mean, but is {self.pooling!r}.")
@@ -118,7 +120,7 @@ class SharedHead(Pooler):
 
 _WITHOUT_EFFECT = """
     pad_token_id cls_token_id layer_norm_eps initializer_cutoff_factor deterministic_flash_attn reference_compile
-    sparse_prediction sparse_pred_ignore_index repad_logits_with_grad
+    sparse_prediction sparse_pred_ignore_index repad_logits_with_grad position_embedding_type
 """
 
 
@@ -138,6 +140,8 @@ def _restate(stored: dict[str, Any]) -> dict[str, Any]:
         if rope.get("rope_type", "default") != "default":
             raise InputError(f"rope_type={rope['rope_type']} is not supported.")
         values |= {key: rope["rope_theta"]} if "rope_theta" in rope else {}
+    if values.get("local_rope_theta", 0) is None:
+        values["local_rope_theta"] = values.get("global_rope_theta", MODERNBERT.options["global_rope_theta"])
     return values
 
 
@@ -150,7 +154,7 @@ MODERNBERT = Family(
     pooler=SharedHead,
     masked_lm=WordDecoder,
     rate_factor=3.0,  # Its paper fine-tunes the base model at 5e-5 to 8e-5.
-    design=Design(has_biases=False, has_segments=False, has_position_table=False, is_gated=True, pooler_act="gelu"),
+    design=Design(has_biases=False, has_segments=False, has_position_table=False, is_gated=True),
     keys={
         "hidden_act": "hidden_activation",
         "hidden_dropout_prob": "embedding_dropout",
@@ -169,7 +173,6 @@ MODERNBERT = Family(
     fixed={
         **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False),
         "decoder_bias": True,
-        "classifier_activation": "gelu",
         "pad_token_id": None,  # Transformers' default may lie outside the vocabulary.
     },
     options={
@@ -178,6 +181,7 @@ MODERNBERT = Family(
         "global_rope_theta": 160_000.0,
         "local_rope_theta": 10_000.0,
         "classifier_pooling": "cls",
+        "classifier_activation": "gelu",
         "mlp_dropout": 0.0,
     },
     restate=_restate,

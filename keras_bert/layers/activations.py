@@ -17,6 +17,8 @@ def activate(name: str, x: tf.Tensor, training: bool) -> tf.Tensor:
 
     Training needs that product, so nothing is folded, and derivatives written by hand make fewer passes over memory.
     """
+    if name == "silu":  # TensorFlow's own has a derivative that a SavedModel cannot hold.
+        return x * tf.sigmoid(x)
     if name not in ("gelu", "gelu_erf"):
         return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](x)
     if name == "gelu_erf" and is_converted():  # TensorFlow's own uses Erfc, which ONNX lacks.

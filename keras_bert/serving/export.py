@@ -70,10 +70,11 @@ def export_saved_model(
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(servable.module, temporary, _traced(servable.signatures, limits), options)
         warmup.write_warmup(temporary, servable.requests)
+        described: dict[str, object] = {"limits": vars(limits)}
         if isinstance(model, Pretrained):
             length = {"max_seq_length": model.served_lengths(max_seq_length)[0]}
-            described = model.description() | length | {"limits": vars(limits)}
-            files.write_json(os.path.join(temporary, DESCRIPTION_FILE), described)
+            described = model.description() | length | described
+        files.write_json(os.path.join(temporary, DESCRIPTION_FILE), described)
         with tf.device("CPU"):  # A GPU rounds float32 products to 10 bits, which would fail the check.
             check_export(temporary, servable)
     return export_dir
