@@ -128,7 +128,7 @@ def make_classifier(folder: pathlib.Path) -> pathlib.Path:
 
 
 def texts_of_lengths(lengths: Sequence[int]) -> list[str]:
-    """Stretches of Wikipedia with so many tokens, markers included."""
+    """Stretches of Wikipedia with so many tokens, special tokens included."""
     tokenizer = BertTokenizer.from_pretrained(BASE)
     ids = tokenizer(wikipedia_lines()[:2000]).values.numpy()
     ids = ids[[not tokenizer.vocabulary.continues_word[each] for each in ids]]  # Whole words give the same ids again.

@@ -34,7 +34,7 @@ OPTIONS = {  # Short enough for tiny texts to pass them.
     "modernbert": {"local_attention": 4, "global_attn_every_n_layers": 2, "classifier_pooling": "mean"},
     "deberta-v2": {"position_buckets": 8, "max_relative_positions": 16},
 }
-MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 LINES = [*(line for doc in support.documents() for line in doc), *["Köln's 東京 aaaa ==== 12  \n"] * 20]
 
 
@@ -85,7 +85,7 @@ def ids_of(judge, texts):
 def _described(kind):
     made = {"wordpiece": _wordpiece, "bpe": _bpe, "unigram": _unigram}[kind]()
     if kind != "wordpiece":
-        made.add_special_tokens([*MARKERS[:-1], tokenizers.AddedToken("<mask>", lstrip=True, normalized=False)])
+        made.add_special_tokens([*SPECIAL_TOKENS[:-1], tokenizers.AddedToken("<mask>", lstrip=True, normalized=False)])
         made.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
     return made.to_str()
 
@@ -103,7 +103,7 @@ def _bpe():
     made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(
-        vocab_size=400, special_tokens=MARKERS, initial_alphabet=alphabet, show_progress=False
+        vocab_size=400, special_tokens=SPECIAL_TOKENS, initial_alphabet=alphabet, show_progress=False
     )
     made.train_from_iterator(LINES, trainer)
     return made
@@ -113,6 +113,6 @@ def _unigram():
     words = ["▁" + word for line in LINES for word in line.split()]
     counts = collections.Counter(w[i : i + n] for w in words for n in range(1, 6) for i in range(len(w) - n + 1))
     pieces = [(piece, math.log(count / counts.total())) for piece, count in counts.items()]
-    made = tokenizers.Tokenizer(models.Unigram([*((marker, 0.0) for marker in MARKERS), *pieces], unk_id=3))
+    made = tokenizers.Tokenizer(models.Unigram([*((marker, 0.0) for marker in SPECIAL_TOKENS), *pieces], unk_id=3))
     made.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
     return made

@@ -12,7 +12,7 @@ class Schema:
     """The part of a `Family` that is needed to read its configuration. The defaults are BERT's.
 
     Attributes:
-        tokenizer_class: Where the source names none. It decides the markers.
+        tokenizer_class: Where the source names none. It decides the special tokens.
         keys: Its names for keys of `config.json`. None is a key that it lacks.
         defaults: Values that `config.json` may leave out, where they are not BERT's.
         fixed: Keys of its own that must have these values.

@@ -36,7 +36,7 @@ class Masker:
 
     def __init__(self, vocabulary: Vocabulary, rule: MaskingRule, max_predictions: int) -> None:
         self._rule, self._max_predictions, self._mask_id = rule, max_predictions, vocabulary.mask_id
-        ordinary = tf.constant([token not in vocabulary.special_tokens for token in vocabulary.tokens])
+        ordinary = tf.constant([token not in vocabulary.all_special_tokens for token in vocabulary.tokens])
         self._is_ordinary, self._ordinary_ids = ordinary, tf.cast(tf.where(ordinary)[:, 0], tf.int32)
         self._continues_word = tf.constant(vocabulary.continues_word)
 

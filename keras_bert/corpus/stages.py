@@ -136,8 +136,8 @@ class Job:
         text = TokenizedText.join(texts)
         in_split = np.flatnonzero((self.lots(text.documents) < task.held_out_below) == (task.split == HELD_OUT))
         own = in_split[in_split < len(texts[0].documents)].tolist()
-        markers = self.vocabulary.markers.positions(2 if options.next_sentence else 1)
-        sampler = PairSampler(text, in_split.tolist(), options.max_seq_length - markers, options.short_seq_prob)
+        reserved = self.vocabulary.special_tokens.positions(2 if options.next_sentence else 1)
+        sampler = PairSampler(text, in_split.tolist(), options.max_seq_length - reserved, options.short_seq_prob)
         featurize, ids = _featurizer(self.vocabulary, options), tf.constant(text.ids)
 
         counts: collections.Counter[str] = collections.Counter()

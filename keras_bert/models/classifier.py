@@ -273,7 +273,7 @@ class BertClassifier(LabelledTask):
     def _windows(self, texts: Texts) -> windows.Windows:
         tokenizer, length = self.require_tokenizer(), self.max_seq_length
         lead_limit = length // 4 if len(texts) == 2 else 0
-        room = length - tokenizer.vocabulary.markers.positions(len(texts)) - lead_limit
+        room = length - tokenizer.vocabulary.special_tokens.positions(len(texts)) - lead_limit
         stride = max(room * 3 // 4, 1)
         max_tokens = room + (self.max_windows - 1) * stride
         *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in self._prompted(texts))

@@ -322,15 +322,10 @@ class BertEmbedder(BertTask):
 
         if taken := [name for name in self.prompts if name in _OTHER_SIGNATURES]:
             raise InputError(f"The prompt {taken[0]!r} has the name of another signature. Rename it.")
-        return {
-            "serving_default": with_prompt(self._prompt(None)),
-            **(
-                {}
-                if self.beyond_ids()
-                else {"token_ids": Signature.on_ids(from_ids, self.config.max_position_embeddings)}
-            ),
-            **{name: with_prompt(prompt) for name, prompt in self.prompts.items()},
-        }
+        signatures = {"serving_default": with_prompt(self._prompt(None))}
+        if not self.beyond_ids():
+            signatures["token_ids"] = Signature.on_ids(from_ids, self.config.max_position_embeddings)
+        return signatures | {name: with_prompt(prompt) for name, prompt in self.prompts.items()}
 
     def encoding(self) -> GroupEncoding:
         prompts = self.search_prompts(), self._prompt(None)

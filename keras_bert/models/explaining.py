@@ -48,10 +48,10 @@ class Explanation(list[tuple[str, float]]):
 def explain(
     model: BertTask, texts: Sequence[str], prompt: str, output: int, label: str, most_points: int
 ) -> Explanation:
-    """`texts` are one example's. The markers and the prompt keep their place in the baseline, and get no share."""
+    """`texts` are one example's. Special tokens and the prompt stay in the baseline, and get no share."""
     inputs, words, word_at = _read_words(model, texts, prompt)
     vocabulary = model.require_tokenizer().vocabulary
-    blank = vocabulary.ids.get(vocabulary.markers.mask, vocabulary.unk_id)
+    blank = vocabulary.ids.get(vocabulary.special_tokens.mask, vocabulary.unk_id)
     inputs[BLENDED_WITH] = tf.where(word_at >= 0, blank, inputs["input_word_ids"])
     shares, logits = _integrate(model, inputs, output, most_points)
 
@@ -76,7 +76,9 @@ def _read_words(model: BertTask, texts: Sequence[str], prompt: str) -> tuple[Inp
         words += [text[start:end] for start, end in spans]
 
     def packed(rows: list[tf.RaggedTensor]) -> Inputs:
-        segments = packing.trim(list(map(packing.Segment.of, rows)), model.max_seq_length, tokenizer.vocabulary.markers)
+        segments = packing.trim(
+            list(map(packing.Segment.of, rows)), model.max_seq_length, tokenizer.vocabulary.special_tokens
+        )
         return packing.pack(segments, tokenizer.vocabulary)
 
     inputs, read = packed(ids), model.read(tuple(to_strings([text]) for text in texts))

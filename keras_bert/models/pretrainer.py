@@ -178,7 +178,7 @@ class BertPretrainer(BertTask):
             for tokens, probabilities, count in rows:
                 masks = zip(to_python(tokens[:count]), probabilities[:count].tolist(), strict=True)
                 results.append([list(zip(*mask, strict=True)) for mask in masks])
-        mask = self.require_tokenizer().vocabulary.markers.mask
+        mask = self.require_tokenizer().vocabulary.special_tokens.mask
         counts = (text.count(mask) for text in to_python(given[0]))
         short = (row for row, count in enumerate(counts) if len(results[row]) < max(count, 1))
         if (row := next(short, None)) is not None:

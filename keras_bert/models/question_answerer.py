@@ -21,9 +21,9 @@ from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.scoring import answer_spans, reports
 from keras_bert.text import windows
 from keras_bert.text.codepoints import Tokens
-from keras_bert.text.markers import BERT_MARKERS
 from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import to_segments
+from keras_bert.text.special_tokens import BERT_TOKENS
 from keras_bert.text.strings import to_python
 from keras_bert.training.objectives import Objective, cross_entropy
 
@@ -70,8 +70,8 @@ class BertQuestionAnswerer(BertTask):
         super().__init__(config, **kwargs)
         self.doc_stride = windowed.stride_for(self.max_seq_length, doc_stride)
         self.max_query_length = min(64, self.max_seq_length // 2 - 1) if max_query_length is None else max_query_length
-        markers = self.tokenizer.vocabulary.markers if self.tokenizer else BERT_MARKERS
-        if self.max_query_length + markers.positions(2) >= self.max_seq_length:
+        special_tokens = self.tokenizer.vocabulary.special_tokens if self.tokenizer else BERT_TOKENS
+        if self.max_query_length + special_tokens.positions(2) >= self.max_seq_length:
             raise InputError(
                 f"max_query_length ({self.max_query_length}) leaves no room for the context "
                 f"in max_seq_length ({self.max_seq_length})."

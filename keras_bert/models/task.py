@@ -76,7 +76,7 @@ class BertTask(Trainer, StoredTask):
     Args:
         config: A `BertConfig` for a new encoder, or a `BertEncoder` whose weights to share.
         tokenizer: Needed to take text, and kept with the model.
-        max_seq_length: The most tokens that are read at once, markers included. By default all that the model can.
+        max_seq_length: The most tokens that are read at once, special ones included. By default all that the model can.
         recompute: See `BertEncoder`.
     """
 

@@ -64,7 +64,7 @@ def root_module(encoder: BertEncoder, tokenizer: BertTokenizer, seq_length: int)
 
 
 def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> Module:
-    vocabulary, markers = tokenizer.vocabulary, tokenizer.vocabulary.markers
+    vocabulary, special_tokens = tokenizer.vocabulary, tokenizer.vocabulary.special_tokens
 
     def tokenize(texts: tf.Tensor) -> tf.RaggedTensor:
         """[batch, words, tokens]."""
@@ -76,23 +76,23 @@ def preprocessor_module(tokenizer: BertTokenizer, seq_length: int) -> Module:
             words, tf.searchsorted(firsts, ids.row_splits, out_type=tf.int64), validate=False
         )
 
-    def special_tokens() -> dict[str, tf.Tensor]:
+    def special_token_ids() -> dict[str, tf.Tensor]:
         names = {
-            "start_of_sequence_id": markers.cls,
-            "end_of_segment_id": markers.sep,
-            "padding_id": markers.pad,
-            "mask_id": markers.mask,
+            "start_of_sequence_id": special_tokens.cls,
+            "end_of_segment_id": special_tokens.sep,
+            "padding_id": special_tokens.pad,
+            "mask_id": special_tokens.mask,
         }
         ids = {name: vocabulary.ids[token] for name, token in names.items() if token in vocabulary.ids}
         return {name: tf.constant(value) for name, value in (ids | {"vocab_size": len(vocabulary)}).items()}
 
     def pack_inputs(segments: list[tf.RaggedTensor], seq_length: tf.Tensor | int = seq_length) -> packing.Inputs:
         flat = [packing.Segment.of(segment.merge_dims(1, -1)) for segment in segments]
-        return packing.pack(packing.trim(flat, seq_length, markers), vocabulary, seq_length)
+        return packing.pack(packing.trim(flat, seq_length, special_tokens), vocabulary, seq_length)
 
     module = _text_module(lambda texts: pack_texts(tokenizer, (texts,), seq_length, pad_to_longest=False))
     module.tokenize = _text_module(tokenize)
-    module.tokenize.get_special_tokens_dict = tf.function(special_tokens, input_signature=[], autograph=False)
+    module.tokenize.get_special_tokens_dict = tf.function(special_token_ids, input_signature=[], autograph=False)
     module.bert_pack_inputs = tf.Module()
     packer = module.bert_pack_inputs.__call__ = tf.function(pack_inputs, autograph=False)
     for count in (1, 2):

@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from keras_bert.models.pretrained import Pretrained
 from keras_bert.storage import files
-from keras_bert.text.markers import BERT_MARKERS
 from keras_bert.text.preprocessor import pack_texts
+from keras_bert.text.special_tokens import BERT_TOKENS
 from keras_bert.text.tokenizer import BertTokenizer
 
 WARMUP_FILE = os.path.join("assets.extra", "tf_serving_warmup_requests")
@@ -48,7 +48,7 @@ def sample_ids(model: Pretrained, length: int) -> list[dict[str, np.ndarray]]:
 
 
 def _texts(tokenizer: BertTokenizer | None) -> tf.Tensor:
-    mask = tokenizer.vocabulary.markers.mask if tokenizer else BERT_MARKERS.mask
+    mask = tokenizer.vocabulary.special_tokens.mask if tokenizer else BERT_TOKENS.mask
     return tf.constant([text.format(mask=mask) for text in _TEXTS])
 
 

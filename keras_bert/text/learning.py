@@ -9,8 +9,8 @@ import tokenizers
 
 from keras_bert.errors import InputError
 from keras_bert.text import characters
-from keras_bert.text.markers import BERT_MARKERS
 from keras_bert.text.normalizer import Normalizer
+from keras_bert.text.special_tokens import BERT_TOKENS
 from keras_bert.text.strings import to_strings
 
 MAX_DISTINCT_WORDS = 2_000_000  # Past twice this many the rarest are forgotten, which bounds the memory.
@@ -53,7 +53,7 @@ def learn_vocabulary(counts: collections.Counter[str], vocab_size: int) -> list[
     alphabet = sorted(sorted(letters, key=lambda letter: (-letters[letter], letter))[: vocab_size * 2 // 5])
     known = set(alphabet)
     words = {word: count for word, count in words.items() if known.issuperset(word)}
-    return [*BERT_MARKERS.tokens, *_merged_pieces(words, alphabet, vocab_size - len(BERT_MARKERS.tokens))]
+    return [*BERT_TOKENS.tokens, *_merged_pieces(words, alphabet, vocab_size - len(BERT_TOKENS.tokens))]
 
 
 def _merged_pieces(counts: dict[str, int], alphabet: list[str], size: int) -> list[str]:

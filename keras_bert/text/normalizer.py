@@ -9,20 +9,24 @@ import tensorflow as tf
 
 from keras_bert.text import characters, codepoints
 from keras_bert.text.codepoints import ADDED, Text
-from keras_bert.text.markers import BERT_MARKERS, Markers
+from keras_bert.text.special_tokens import BERT_TOKENS, SpecialTokens
 
 
 class Normalizer:
     """Prepares a vector of strings for WordPiece. `alphabet` holds the characters that the vocabulary uses."""
 
     def __init__(
-        self, lower_case: bool, strip_accents: bool, alphabet: Iterable[str] = (), markers: Markers = BERT_MARKERS
+        self,
+        lower_case: bool,
+        strip_accents: bool,
+        alphabet: Iterable[str] = (),
+        special_tokens: SpecialTokens = BERT_TOKENS,
     ) -> None:
         self._lower_case = lower_case
         # How the WordPiece model spells the special tokens.
         self.special_spellings = {
             token: opener + characters.SPECIAL_CLOSER
-            for token, opener in zip(markers.tokens, characters.SPECIAL_OPENERS, strict=True)
+            for token, opener in zip(special_tokens.tokens, characters.SPECIAL_OPENERS, strict=True)
         }
         rules, replacements = characters.replacement_table(lower_case, strip_accents)
         rules = np.append(rules, np.int16(0))  # The last one is for added tokens.

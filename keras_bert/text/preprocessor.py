@@ -100,7 +100,7 @@ def pack_texts(
     """Tokenizes, trims and packs. The cost does not grow with text that is cut off."""
     segments = [to_tokens(tokenizer, part, max_length) for part in texts]
     return packing.pack(
-        packing.trim(segments, max_length, tokenizer.vocabulary.markers),
+        packing.trim(segments, max_length, tokenizer.vocabulary.special_tokens),
         tokenizer.vocabulary,
         None if pad_to_longest else max_length,
     )

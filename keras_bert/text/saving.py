@@ -34,12 +34,12 @@ def from_files(text: Callable[[str], str | None], owner: str) -> Vocabulary:
 
 def _class_name(vocabulary: Vocabulary) -> str:
     """A named class where one frames pairs as this vocabulary does."""
-    markers, model = vocabulary.markers, vocabulary.model
-    if model is None and not markers.double_sep:
+    special_tokens, model = vocabulary.special_tokens, vocabulary.model
+    if model is None and not special_tokens.double_sep:
         return "BertTokenizer"
-    if tokenizer_files.is_debertas(model, markers):
+    if tokenizer_files.is_debertas(model, special_tokens):
         return "DebertaV2Tokenizer"
-    if markers.double_sep and not markers.segment_ids:
+    if special_tokens.double_sep and not special_tokens.segment_ids:
         if type(model) is BytePairs:
             return "RobertaTokenizer"
         if isinstance(model, Unigram) and vocabulary.unk_id == 3:
@@ -48,32 +48,41 @@ def _class_name(vocabulary: Vocabulary) -> str:
 
 
 def _settings(vocabulary: Vocabulary) -> Json:
-    markers, settings = vocabulary.markers, dict[str, object](tokenizer_class=_class_name(vocabulary))
+    special_tokens, settings = vocabulary.special_tokens, dict[str, object](tokenizer_class=_class_name(vocabulary))
     if vocabulary.model is None:
         settings |= vocabulary.casing | {"max_input_chars_per_word": vocabulary.max_word_chars}
     else:
         settings["add_prefix_space"] = vocabulary.model.add_prefix_space
-        settings |= {"bos_token": markers.cls, "eos_token": markers.sep}
+        settings |= {"bos_token": special_tokens.cls, "eos_token": special_tokens.sep}
     if not vocabulary.is_plain:
-        named = zip(markers._fields, markers.tokens, strict=False)
+        named = zip(special_tokens._fields, special_tokens.tokens, strict=False)
         settings |= {f"{name}_token": token for name, token in named if token in vocabulary.ids}
-        settings["model_input_names"] = ["input_ids", *["token_type_ids"] * markers.segment_ids, "attention_mask"]
+        settings["model_input_names"] = [
+            "input_ids",
+            *["token_type_ids"] * special_tokens.segment_ids,
+            "attention_mask",
+        ]
     # With this key, an added_tokens.json or special_tokens_map.json that is left in the folder is not read.
     return settings | {"added_tokens_decoder": _added_tokens(vocabulary)}
 
 
 def _added_tokens(vocabulary: Vocabulary) -> dict[int, Json]:
-    """By id. To Transformers the markers are added tokens too."""
-    ids, markers = vocabulary.ids, vocabulary.markers.tokens
-    added = {ids[token]: AddedToken(token, normalized=False, special=True) for token in markers if token in ids}
-    added |= vocabulary.added_by_id(with_markers=True)
+    """By id. To Transformers the special tokens are added tokens too."""
+    ids, special_tokens = vocabulary.ids, vocabulary.special_tokens.tokens
+    added = {ids[token]: AddedToken(token, normalized=False, special=True) for token in special_tokens if token in ids}
+    added |= vocabulary.added_by_id(with_special_tokens=True)
     return {index: dataclasses.asdict(token) for index, token in sorted(added.items())}
 
 
 def _tokenizer_json(vocabulary: Vocabulary) -> Json:
-    markers, ids = vocabulary.markers, vocabulary.ids
-    frame = tokenizer_json.Frame(markers.cls, markers.sep, markers.double_sep, markers.segment_ids)
-    special = {token: {"id": token, "ids": [ids[token]], "tokens": [token]} for token in (markers.cls, markers.sep)}
+    special_tokens, ids = vocabulary.special_tokens, vocabulary.ids
+    frame = tokenizer_json.Frame(
+        special_tokens.cls, special_tokens.sep, special_tokens.double_sep, special_tokens.segment_ids
+    )
+    special = {
+        token: {"id": token, "ids": [ids[token]], "tokens": [token]}
+        for token in (special_tokens.cls, special_tokens.sep)
+    }
     return {
         "version": "1.0",
         "truncation": None,
@@ -116,7 +125,7 @@ def _pipeline(vocabulary: Vocabulary) -> Json:
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "type": "WordPiece",
-            "unk_token": vocabulary.markers.unk,
+            "unk_token": vocabulary.special_tokens.unk,
             "continuing_subword_prefix": "##",
             "max_input_chars_per_word": vocabulary.max_word_chars,
             "vocab": ids,

@@ -37,7 +37,7 @@ class BertTokenizer(keras.layers.Layer):
         do_lower_case: Inferred from the vocabulary if not given.
         strip_accents: Follows `do_lower_case` if not given, as in the original.
         keep_special_tokens: Whether a literal `[MASK]`, `[SEP]` and so on stays one token. Off by default, so that
-            text cannot forge the markers around it.
+            text cannot forge the special tokens around it.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class BertTokenizer(keras.layers.Layer):
 
         Args:
             tokens: For a model, call its own `with_tokens`, which grows the embedding table too.
-            special: They are markers such as `[E1]`, which match only as they are written and are never masked.
+            special: They are special tokens such as `[E1]`, which match only as they are written and are never masked.
             single_word: They do not match inside a longer word.
         """
         contents = list(tokens)
@@ -157,9 +157,12 @@ class BertTokenizer(keras.layers.Layer):
 
     def detokenize(self, ids: Any, skip_special_tokens: bool = True) -> tf.Tensor:
         """Joins ids into normalised text, with a space between words. [MASK] and [UNK] are always shown."""
-        ids, markers = _to_ids(ids), self.vocabulary.markers
+        ids, special_tokens = _to_ids(ids), self.vocabulary.special_tokens
         if skip_special_tokens:
-            hidden = [self.vocabulary.ids.get(token, -1) for token in (markers.pad, markers.cls, markers.sep)]
+            hidden = [
+                self.vocabulary.ids.get(token, -1)
+                for token in (special_tokens.pad, special_tokens.cls, special_tokens.sep)
+            ]
             ids = tf.ragged.boolean_mask(ids, (ids != hidden[0]) & (ids != hidden[1]) & (ids != hidden[2]))
         return self.splitter().detokenize(ids)
 

@@ -17,8 +17,8 @@ from keras_bert.sources.file_names import TOKENIZER, TOKENIZER_CONFIG, VOCAB
 from keras_bert.sources.source import Source
 from keras_bert.storage import files
 from keras_bert.text import tokenizer_json
-from keras_bert.text.markers import BERT_MARKERS, ROBERTA_MARKERS, Markers
 from keras_bert.text.schemes import MAX_WORD_CHARS, AddedToken, BytePairs, ComposedUnigram, Unigram
+from keras_bert.text.special_tokens import BERT_TOKENS, ROBERTA_TOKENS, SpecialTokens
 from keras_bert.text.tokenizer_json import Json, Pipeline
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ MODEL_TYPES = {
     "XLMRobertaTokenizer": "Unigram",
     "DebertaV2Tokenizer": "Unigram",
 }
-_OWN_MARKERS = {"MPNetTokenizer": ROBERTA_MARKERS._replace(unk="[UNK]"), "DebertaV2Tokenizer": BERT_MARKERS}
+_OWN_SPECIAL_TOKENS = {"MPNetTokenizer": ROBERTA_TOKENS._replace(unk="[UNK]"), "DebertaV2Tokenizer": BERT_TOKENS}
 _TRANSFORMERS_MAX_WORD_CHARS = 100
 
 # The keys of tokenizer_config.json, beside those that name a token. The first kind must have its usual value.
@@ -130,24 +130,26 @@ def read_folder(folder: Folder, config: Json) -> VocabularyFields | None:
     with folder.reading(TOKENIZER_CONFIG):
         if kind != GENERIC:
             pipeline = _with_settings(pipeline, settings, config)
-        markers = _named_markers(pipeline, settings, kind)
-        if kind == "DebertaV2Tokenizer" and (settings.get("do_lower_case") or not is_debertas(pipeline.model, markers)):
-            raise InputError(f"a {kind} needs BERT's markers, cased text, a prefix space and a normalizer.")
+        special_tokens = _named_special_tokens(pipeline, settings, kind)
+        if kind == "DebertaV2Tokenizer" and (
+            settings.get("do_lower_case") or not is_debertas(pipeline.model, special_tokens)
+        ):
+            raise InputError(f"a {kind} needs BERT's special tokens, cased text, a prefix space and a normalizer.")
         if kind != "DebertaV2Tokenizer" and isinstance(pipeline.model, ComposedUnigram):
             raise InputError(f"tokenizer_class must be DebertaV2Tokenizer, since {TOKENIZER} has its normalizer.")
         inputs = msgspec.convert(settings.get("model_input_names"), list[str] | None)
     with folder.reading("the list of added tokens"):
         tokens, added = _add_tokens(pipeline.tokens, settings, listed, (file or {}).get("added_tokens") or [])
     with folder.reading(TOKENIZER):
-        markers = _framed(markers, (file or {}).get("post_processor"), tokens, kind)
+        special_tokens = _framed(special_tokens, (file or {}).get("post_processor"), tokens, kind)
     has_one_type = config.get("type_vocab_size") == 1 and config.get("model_type", "bert") != "bert"
     if has_one_type or (inputs and "token_type_ids" not in inputs):
-        markers = markers._replace(segment_ids=False)
+        special_tokens = special_tokens._replace(segment_ids=False)
 
-    # WordPiece finds its markers by itself.
-    added = [token for token in added if pipeline.model or token.content not in markers.tokens]
+    # WordPiece finds its special tokens by itself.
+    added = [token for token in added if pipeline.model or token.content not in special_tokens.tokens]
     if pipeline.model:
-        unlisted = set(markers.tokens).intersection(tokens) - {token.content for token in added}
+        unlisted = set(special_tokens.tokens).intersection(tokens) - {token.content for token in added}
         added += [_special(token) for token in unlisted]
     ids = {token: index for index, token in enumerate(tokens)}
     return {
@@ -155,17 +157,17 @@ def read_folder(folder: Folder, config: Json) -> VocabularyFields | None:
         "do_lower_case": pipeline.do_lower_case,
         "strip_accents": pipeline.strip_accents,
         "model": pipeline.model,
-        "markers": markers,
+        "special_tokens": special_tokens,
         "added": tuple(sorted(added, key=lambda token: ids[token.content])),
         "num_appended": len(tokens) - len(pipeline.tokens),
         "max_word_chars": pipeline.max_word_chars or MAX_WORD_CHARS,
     }
 
 
-def is_debertas(model: Unigram | BytePairs | None, markers: Markers) -> bool:
+def is_debertas(model: Unigram | BytePairs | None, special_tokens: SpecialTokens) -> bool:
     if not isinstance(model, Unigram) or not (model.charsmap or isinstance(model, ComposedUnigram)):
         return False
-    return model.add_prefix_space and markers.tokens == BERT_MARKERS.tokens and not markers.double_sep
+    return model.add_prefix_space and special_tokens.tokens == BERT_TOKENS.tokens and not special_tokens.double_sep
 
 
 def _class_of(folder: Folder, settings: Json, config: Json, has_file: bool) -> str:
@@ -250,8 +252,8 @@ def _with_settings(pipeline: Pipeline, settings: Json, config: Json) -> Pipeline
     )
 
 
-def _named_markers(pipeline: Pipeline, settings: Json, kind: str) -> Markers:
-    usual = _OWN_MARKERS.get(kind, ROBERTA_MARKERS if pipeline.model else BERT_MARKERS)
+def _named_special_tokens(pipeline: Pipeline, settings: Json, kind: str) -> SpecialTokens:
+    usual = _OWN_SPECIAL_TOKENS.get(kind, ROBERTA_TOKENS if pipeline.model else BERT_TOKENS)
     keys = ["pad", "unk", *(("bos", "eos") if kind == "XLMRobertaTokenizer" else ("cls", "sep")), "mask"]
     names = [
         _special(settings.get(f"{key}_token") or token).content for key, token in zip(keys, usual.tokens, strict=True)
@@ -260,17 +262,19 @@ def _named_markers(pipeline: Pipeline, settings: Json, kind: str) -> Markers:
     return usual._replace(pad=pad, unk=pipeline.unk or unk, cls=cls, sep=sep, mask=mask)
 
 
-def _framed(markers: Markers, processor: Json | None, tokens: tuple[str, ...], kind: str) -> Markers:
+def _framed(special_tokens: SpecialTokens, processor: Json | None, tokens: tuple[str, ...], kind: str) -> SpecialTokens:
     frame = tokenizer_json.read_frame(processor, {token: index for index, token in enumerate(tokens)})
     if frame is None and kind == GENERIC:
-        raise InputError(f"post_processor adds no markers such as {markers.cls}, and the encoder needs them.")
+        raise InputError(
+            f"post_processor adds no special tokens such as {special_tokens.cls}, and the encoder needs them."
+        )
     if frame is None:
-        return markers
+        return special_tokens
     if kind == GENERIC:
-        return markers._replace(**frame._asdict())
-    if frame[:3] != (markers.cls, markers.sep, markers.double_sep):
+        return special_tokens._replace(**frame._asdict())
+    if frame[:3] != (special_tokens.cls, special_tokens.sep, special_tokens.double_sep):
         raise InputError(f"post_processor frames texts differently from a {kind}.")
-    return markers
+    return special_tokens
 
 
 def _add_tokens(
@@ -286,7 +290,7 @@ def _add_tokens(
     added: dict[str, AddedToken] = {}
     for stated, token in [*sorted(by_id.items()), *((None, token) for token in special.values())]:
         if token.content not in ids:
-            if stated is None and token.content in BERT_MARKERS.tokens:
+            if stated is None and token.content in BERT_TOKENS.tokens:
                 continue
             ids[token.content] = len(tokens)
             tokens.append(token.content)

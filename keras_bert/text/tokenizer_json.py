@@ -71,7 +71,7 @@ _SECTIONS |= {"version", "decoder"}  # Neither changes ids.
 
 
 class Pipeline(NamedTuple):
-    """A tokenizer, but for its added tokens and markers."""
+    """A tokenizer, but for its added tokens and special tokens."""
 
     tokens: tuple[str, ...]
     model: Unigram | BytePairs | None = None
@@ -159,7 +159,7 @@ def tokens_in_order(vocab: object) -> tuple[str, ...]:
 
 
 def read_frame(processor: Json | None, ids: Mapping[str, int]) -> Frame | None:
-    """None if the post-processor adds no markers."""
+    """None if the post-processor adds no special tokens."""
     if processor is None or processor["type"] == "ByteLevel":
         return None
     if processor["type"] == "Sequence":

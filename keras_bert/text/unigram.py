@@ -26,10 +26,10 @@ class UnigramSplitter(WordwiseSplitter):
         self._charsmap = Charsmap(model.charsmap) if model.charsmap else None
         self._composer = Composer() if isinstance(model, ComposedUnigram) else None
         self._add_prefix_space, self._unk_id = model.add_prefix_space, vocabulary.unk_id
-        unmatched = {"", *vocabulary.markers.tokens}
+        unmatched = {"", *vocabulary.special_tokens.tokens}
         self._pieces = Trie({piece: index for index, piece in enumerate(vocabulary.pieces) if piece not in unmatched})
         self._scores, self._unk_score = cp.constant(np.array(model.scores)), min(model.scores) - _UNKNOWN_PENALTY
-        self._reads_next_line = is_debertas(model, vocabulary.markers)
+        self._reads_next_line = is_debertas(model, vocabulary.special_tokens)
         super().__init__(vocabulary)
 
     def with_offsets(self, texts: tf.Tensor, keep_special_tokens: bool) -> Tokens:

@@ -1,4 +1,4 @@
-"""A vocabulary with all that decides its ids: casing, markers, added tokens. They always travel together."""
+"""A vocabulary with all that decides its ids: casing, special tokens, added tokens. They always travel together."""
 
 import dataclasses
 import functools
@@ -15,8 +15,8 @@ from keras_bert.errors import InputError
 from keras_bert.sources.source import Source
 from keras_bert.storage import files
 from keras_bert.text import tokenizer_files
-from keras_bert.text.markers import BERT_MARKERS, Markers
 from keras_bert.text.schemes import MAX_WORD_CHARS, WORD_START, AddedToken, BytePairs, Unigram, spelled_bytes
+from keras_bert.text.special_tokens import BERT_TOKENS, SpecialTokens
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class Vocabulary:
     do_lower_case: bool
     strip_accents: bool
     model: Unigram | BytePairs | None = None  # None is WordPiece.
-    markers: Markers = BERT_MARKERS
+    special_tokens: SpecialTokens = BERT_TOKENS
     added: tuple[AddedToken, ...] = dataclasses.field(default=(), repr=False)
     num_appended: int = 0  # The last tokens, which are added ones and never the pieces of a word.
     # Shards and models that differ only in which overlong words are unknown still go together.
@@ -91,8 +91,12 @@ class Vocabulary:
     @classmethod
     def from_fields(cls, fields: dict[str, Any], owner: str) -> "Vocabulary":
         """From what `tokenizer_files` has read. A casing that is None is inferred."""
-        markers, lower_case = fields.get("markers", BERT_MARKERS), fields["do_lower_case"]
-        if missing := [token for token in (markers.unk, markers.cls, markers.sep) if token not in fields["tokens"]]:
+        special_tokens, lower_case = fields.get("special_tokens", BERT_TOKENS), fields["do_lower_case"]
+        if missing := [
+            token
+            for token in (special_tokens.unk, special_tokens.cls, special_tokens.sep)
+            if token not in fields["tokens"]
+        ]:
             raise InputError(f"{owner} lacks {', '.join(missing)}. A BERT vocabulary has one token a line.")
         if lower_case is None:
             lower_case = not _looks_cased(fields["tokens"])
@@ -112,7 +116,7 @@ class Vocabulary:
         if any(not token.content.strip() for token in tokens):
             raise InputError("An added token must have some text other than white space.")
         added = {token.content: token for token in self.added}
-        added |= {token.content: token for token in tokens if token.content not in self.markers.tokens}
+        added |= {token.content: token for token in tokens if token.content not in self.special_tokens.tokens}
         new = [content for content in added if content not in self.ids]
         grown = dataclasses.replace(self, tokens=(*self.tokens, *new), num_appended=self.num_appended + len(new))
         return dataclasses.replace(grown, added=tuple(sorted(added.values(), key=lambda each: grown.ids[each.content])))
@@ -130,13 +134,15 @@ class Vocabulary:
         """Each token's id. Of a repeated token the last line counts, as in the original."""
         return {token: index for index, token in enumerate(self.tokens)}
 
-    def added_by_id(self, with_markers: bool) -> dict[int, AddedToken]:
-        wanted = (token for token in self.added if with_markers or token.content not in self.markers.tokens)
+    def added_by_id(self, with_special_tokens: bool) -> dict[int, AddedToken]:
+        wanted = (
+            token for token in self.added if with_special_tokens or token.content not in self.special_tokens.tokens
+        )
         return {self.ids[token.content]: token for token in wanted}
 
     @functools.cached_property
-    def special_tokens(self) -> frozenset[str]:
-        return frozenset(self.markers.tokens) | {token.content for token in self.added if token.special}
+    def all_special_tokens(self) -> frozenset[str]:
+        return frozenset(self.special_tokens.tokens) | {token.content for token in self.added if token.special}
 
     @functools.cached_property
     def surfaces(self) -> list[bytes]:
@@ -146,7 +152,7 @@ class Vocabulary:
         else:
             pieces = [piece.replace(WORD_START, " ").encode() for piece in self.pieces]
         surfaces = pieces + [token.encode() for token in self.tokens[len(pieces) :]]
-        for index, token in self.added_by_id(with_markers=True).items():
+        for index, token in self.added_by_id(with_special_tokens=True).items():
             if token.lstrip or isinstance(self.model, Unigram):
                 surfaces[index] = b" " + token.content.encode()
         return surfaces
@@ -163,18 +169,22 @@ class Vocabulary:
 
     @property
     def mask_id(self) -> int:
-        if self.markers.mask not in self.ids:
-            raise InputError(f"The vocabulary lacks {self.markers.mask}, which the masked-LM task needs.")
-        return self.ids[self.markers.mask]
+        if self.special_tokens.mask not in self.ids:
+            raise InputError(f"The vocabulary lacks {self.special_tokens.mask}, which the masked-LM task needs.")
+        return self.ids[self.special_tokens.mask]
 
     @property
     def unk_id(self) -> int:
-        return self.ids[self.markers.unk]
+        return self.ids[self.special_tokens.unk]
 
     @property
     def pad_id(self) -> int:
         """The original pads with 0, wherever [PAD] is."""
-        return 0 if self.model is None and self.markers.pad == BERT_MARKERS.pad else self.ids.get(self.markers.pad, 0)
+        return (
+            0
+            if self.model is None and self.special_tokens.pad == BERT_TOKENS.pad
+            else self.ids.get(self.special_tokens.pad, 0)
+        )
 
     @property
     def looks_cased(self) -> bool:
@@ -196,7 +206,7 @@ class Vocabulary:
         if not self.is_plain:
             model = tuple(vars(self.model).values()) if self.model else None
             added = [dataclasses.astuple(token) for token in self.added]
-            digest.update(ascii((model, tuple(self.markers), added, self.num_appended)).encode())
+            digest.update(ascii((model, tuple(self.special_tokens), added, self.num_appended)).encode())
         return digest.hexdigest()
 
     @property

@@ -37,7 +37,7 @@ def slide(
     """
     whole_lengths = text.lengths
     text = text if max_tokens is None else text.at_most(max_tokens)
-    lead = tf.ones_like(text.lengths) if prefix is None else prefix.lengths + vocabulary.markers.positions(2) - 1
+    lead = tf.ones_like(text.lengths) if prefix is None else prefix.lengths + vocabulary.special_tokens.positions(2) - 1
     room = max_length - lead - 1
     step = tf.minimum(room, stride)
     numbers = tf.ragged.range(1 + (tf.maximum(text.lengths - room, 0) + step - 1) // step)

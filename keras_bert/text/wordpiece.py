@@ -18,16 +18,19 @@ class WordPiece(Splitter):
         super().__init__(vocabulary)
         self._unk_id, self._max_word_chars = vocabulary.unk_id, vocabulary.max_word_chars
         self._normalize = normalize = Normalizer(
-            vocabulary.do_lower_case, vocabulary.strip_accents, set("".join(vocabulary.tokens)), vocabulary.markers
+            vocabulary.do_lower_case,
+            vocabulary.strip_accents,
+            set("".join(vocabulary.tokens)),
+            vocabulary.special_tokens,
         )
-        added = vocabulary.added_by_id(with_markers=False)
+        added = vocabulary.added_by_id(with_special_tokens=False)
         self._added = AddedTokens(added, lambda texts: normalize.replace(normalize.decode(texts))) if added else None
         self._num_chars = cp.constant([len(token.removeprefix("##")) for token in vocabulary.tokens])
         with tf.init_scope(), tf.device("CPU"):
             self._op = tf_text.FastWordpieceTokenizer(
                 _spellings(vocabulary, normalize.special_spellings),
                 max_bytes_per_word=4 * self._max_word_chars + 4,
-                unknown_token=normalize.special_spellings[vocabulary.markers.unk],
+                unknown_token=normalize.special_spellings[vocabulary.special_tokens.unk],
                 token_out_type=tf.int32,
             )
 

@@ -88,7 +88,7 @@ def _split_first(
 
 def _word_pattern(vocabulary: Vocabulary, unit: str) -> str:
     """An added token that has punctuation is a word too."""
-    added = [token.content for token in vocabulary.added_by_id(with_markers=False).values()]
+    added = [token.content for token in vocabulary.added_by_id(with_special_tokens=False).values()]
     whole = sorted((text for text in added if regex.search(r"[\pP\pS]", text)), key=len, reverse=True)
     return "|".join([*("".join(rf"\x{{{ord(char):x}}}" for char in text) for text in whole), _PATTERNS[unit]])
 

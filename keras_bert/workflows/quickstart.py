@@ -139,7 +139,7 @@ def quickstart(
     logger.info("[4/4] Export")
     model = BertPretrainer.from_pretrained(training.output_dir)
     export_dir = export_saved_model(model, next_version(workspace.path("serving")))
-    stock = {text.format(vocabulary.markers.mask): word for text, word in phrases.items()}
+    stock = {text.format(vocabulary.special_tokens.mask): word for text, word in phrases.items()}
     unseen = dict(itertools.islice(_masked_sentences(held_out, model.require_tokenizer()), 4))
     return QuickstartResult(
         before["masked_lm_loss"],
@@ -151,7 +151,7 @@ def quickstart(
         _commonest_share(held_out),
         unseen,
         stock,
-        vocabulary.markers.mask,
+        vocabulary.special_tokens.mask,
     )
 
 
@@ -191,7 +191,7 @@ def _masked_sentences(batches: tf.data.Dataset, tokenizer: BertTokenizer) -> Ite
             for sentence in text.split(".")[1:-1]:  # A record may begin and end within a sentence.
                 words = sentence.split()
                 if 6 <= len(words) <= 12 and all(word.isalpha() for word in words):
-                    hidden, words[len(words) // 2] = words[len(words) // 2], tokenizer.vocabulary.markers.mask
+                    hidden, words[len(words) // 2] = words[len(words) // 2], tokenizer.vocabulary.special_tokens.mask
                     yield " ".join(words) + ".", hidden
 
 

@@ -26,9 +26,8 @@ logger = logging.getLogger(__name__)
 TextTable = Unlabelled[TextColumns]
 _TEXTS_AT_ONCE = 1024
 _CANDIDATES = 100
-_MARGIN = (
-    0.05  # A passage that scores within this share of the answer's score is likely one too (Moreira et al., 2024).
-)
+# A passage that scores within this share of the answer's score is likely one too (Moreira et al., 2024).
+_MARGIN = 0.05
 
 
 def embedded(

@@ -25,8 +25,8 @@ def test_shares_sum_to_the_change_from_a_masked_text(family):
     assert [word for word, _ in found] == ["Åda's", "CATS", ",", "playing", *tokyo, "is", "good"]
 
     inputs, vocabulary = model.read((tf.constant([first]), tf.constant([second]))), tokenizer.vocabulary
-    markers = [vocabulary.ids[vocabulary.markers.cls], vocabulary.ids[vocabulary.markers.sep]]
-    masked = np.where(np.isin(inputs["input_word_ids"], markers), inputs["input_word_ids"], vocabulary.mask_id)
+    special_tokens = [vocabulary.ids[vocabulary.special_tokens.cls], vocabulary.ids[vocabulary.special_tokens.sep]]
+    masked = np.where(np.isin(inputs["input_word_ids"], special_tokens), inputs["input_word_ids"], vocabulary.mask_id)
     change = logit(model, inputs, found.label) - logit(model, inputs | {"input_word_ids": masked}, found.label)
     assert found.label == model.label_names[np.argmax(model(inputs))]
     assert sum(weight for _, weight in found) == pytest.approx(change, rel=0.05)

@@ -77,7 +77,7 @@ def test_an_added_token_whose_id_cannot_be_kept_is_refused(tmp_path):
         kb.BertTokenizer.from_pretrained(write_older(tmp_path, added_tokens={"zebra": SIZE + 5}))
 
 
-def test_wordpiece_with_other_markers(tmp_path):
+def test_wordpiece_with_other_special_tokens(tmp_path):
     names = {
         "cls_token": "<s>",
         "pad_token": "<pad>",
@@ -85,7 +85,7 @@ def test_wordpiece_with_other_markers(tmp_path):
         "unk_token": "<unk>",
         "mask_token": "<mask>",
     }
-    folder = write_older(tmp_path, [*relatives.MARKERS, "cat"], tokenizer_config=names)
+    folder = write_older(tmp_path, [*relatives.SPECIAL_TOKENS, "cat"], tokenizer_config=names)
     tokenizer = kb.BertTokenizer.from_pretrained(folder, keep_special_tokens=True)
     assert kb.BertPreprocessor(tokenizer, 6)(["cat <mask> dog"])["input_word_ids"].numpy().tolist() == [
         [0, 5, 4, 3, 2, 1]
@@ -112,7 +112,7 @@ def test_wordpiece_with_other_markers(tmp_path):
         ("bpe", "model", {"merges": ["q zz"]}, "merge 1"),
         ("bpe", "normalizer", {"type": "Lowercase"}, "normalizer Lowercase"),
         ("bpe", "pre_tokenizer", {"use_regex": False}, "use_regex"),
-        ("bpe", "post_processor", {"type": "ByteLevel"}, "adds no markers"),
+        ("bpe", "post_processor", {"type": "ByteLevel"}, "adds no special tokens"),
         ("unigram", "model", {"byte_fallback": True}, "byte_fallback"),
         ("unigram", "normalizer", {"type": "Precompiled", "precompiled_charsmap": "AAAA"}, "precompiled_charsmap"),
         ("unigram", "pre_tokenizer", {"pretokenizers": [{"type": "Metaspace"}]}, "WhitespaceSplit"),

@@ -17,7 +17,7 @@ from tests.sources.test_hub import OLD, hub  # noqa: F401
 OPTIONS = RecordOptions(max_seq_length=24, max_predictions_per_seq=4, dupe_factor=1)
 
 
-def test_shards_keep_robertas_markers_and_added_tokens(tmp_path):
+def test_shards_keep_robertas_special_tokens_and_added_tokens(tmp_path):
     tokenizer = relatives.tokenizer("bpe").with_tokens(["C++"])
     documents = [[f"{line} C++" for line in document] for document in support.documents()]
     (tmp_path / "corpus.txt").write_text(support.corpus_text(documents))

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Markers(NamedTuple):
+class SpecialTokens(NamedTuple):
     """The special tokens, and how they frame a pair: `cls` A `sep` B `sep`."""
 
     pad: str
@@ -23,5 +23,5 @@ class Markers(NamedTuple):
         return 2 if segments == 1 else 3 + self.double_sep
 
 
-BERT_MARKERS = Markers("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-ROBERTA_MARKERS = Markers("<pad>", "<unk>", "<s>", "</s>", "<mask>", double_sep=True, segment_ids=False)
+BERT_TOKENS = SpecialTokens("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+ROBERTA_TOKENS = SpecialTokens("<pad>", "<unk>", "<s>", "</s>", "<mask>", double_sep=True, segment_ids=False)
