@@ -14,9 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline, make_union
+from sklearn.metrics import f1_score
+from sklearn.metrics.pairwise import paired_cosine_distances
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_union
+from sklearn.preprocessing import MultiLabelBinarizer
 
 from benchmarks.common import command, data_path
 from benchmarks.protocol import BASE
@@ -35,6 +40,11 @@ class Work(NamedTuple):
     tool: str = "run_classifier"
     flags: tuple[tuple[str, Any], ...] = ()
     per_class: int | None = None
+    rows: int | None = None
+
+    @property
+    def draws(self) -> int:
+        return len(DRAWS) if self.per_class or (self.rows and self.rows <= 300) else 1
 
 
 def panel() -> dict[str, Work]:
@@ -42,7 +52,17 @@ def panel() -> dict[str, Work]:
     sst2, mrpc, stsb = ((f"glue/{task}/train.tsv", f"glue/{task}/dev.tsv") for task in ("SST-2", "MRPC", "STS-B"))
     columns = ("text_column", "#1 String"), ("text_b_column", "#2 String"), ("label_column", "Quality")
     brands = "fashion_brands/fashion_brands_training.jsonl", "fashion_brands/fashion_brands_eval.jsonl"
+    sizes = {"trec": 60, "ag_news": 40, "tweet_emotion": 200, "financial_phrasebank": 200, "sms_spam": 300}
+    drawn = {
+        f"{name}-{rows}": Work(STUDENT, f"{name}/train.csv", f"{name}/test.csv", rows=rows)
+        for name, rows in [*sizes.items(), ("trec", 1000), ("sick_relatedness", 300)]
+    }
+    drawn["sick_relatedness-300"] = drawn["sick_relatedness-300"]._replace(metric="spearman")
+    drawn["go_emotions-3000"] = Work(STUDENT, "go_emotions/train.jsonl", "go_emotions/test.jsonl", "f1", rows=3000)
     return {
+        **drawn,
+        **{f"base-{name}": work._replace(model=BASE) for name, work in drawn.items() if (work.rows or 0) <= 200},
+        "banking77-2": Work(STUDENT, *banking, per_class=2),
         "banking77": Work(STUDENT, *banking),
         "banking77-calibrated": Work(STUDENT, *banking, flags=(("calibrate", True),)),
         "banking77-10": Work(STUDENT, *banking, per_class=10),
@@ -59,8 +79,10 @@ def panel() -> dict[str, Work]:
 
 
 def read(path: pathlib.Path) -> pd.DataFrame:
+    if path.suffix == ".jsonl":
+        return pd.read_json(path, lines=True)
     table = pd.read_csv(path) if path.suffix == ".csv" else pd.read_csv(path, sep="\t", quoting=3)
-    return table.set_axis(["text", "label"], axis=1)
+    return table if "text_b" in table else table.set_axis(["text", "label"], axis=1)
 
 
 def ours(work: Work, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Path, recipe: str) -> Scores:
@@ -71,21 +93,36 @@ def ours(work: Work, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Pa
     )
     lines = (line.split(" = ") for line in (folder / "eval_results.txt").read_text().splitlines())
     found = {name.removeprefix("eval_"): float(value) for name, value in lines}
-    return {name: found[name] for name in (work.metric, "calibration_error") if name in found}
+    return {name: found[name] for name in (work.metric, "macro_f1", "calibration_error") if name in found}
 
 
-def tf_idf(train: pathlib.Path, test: pathlib.Path) -> Scores:
+def linear_scores(features: Any, train: pd.DataFrame, test: pd.DataFrame, c: float) -> Scores:
+    """`features` has the rows of both. Several labels get a balanced regression each."""
+    fitted, scored = features[: len(train)], features[len(train) :]
+    if not isinstance(train.label[0], list):
+        return {"accuracy": LogisticRegression(C=c, max_iter=1000).fit(fitted, train.label).score(scored, test.label)}
+    flags = MultiLabelBinarizer().fit([*train.label, *test.label])
+    model = OneVsRestClassifier(LogisticRegression(C=3, class_weight="balanced", max_iter=1000))
+    found, true = model.fit(fitted, flags.transform(train.label)).predict(scored), flags.transform(test.label)
+    return {"f1": f1_score(true, found, average="micro"), "macro_f1": f1_score(true, found, average="macro")}
+
+
+def tf_idf(train: pd.DataFrame, test: pd.DataFrame) -> Scores:
     words, characters = TfidfVectorizer(ngram_range=(1, 2)), TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5))
-    model = make_pipeline(make_union(words, characters), LogisticRegression(C=30, max_iter=1000))
-    return {"accuracy": model.fit(read(train).text, read(train).label).score(read(test).text, read(test).label)}
+    features = make_union(words, characters).fit(train.text).transform([*train.text, *test.text])
+    return linear_scores(features, train, test, 30)
 
 
-def on_vectors(work: Work, train: pathlib.Path, test: pathlib.Path) -> Scores:
+def on_vectors(work: Work, train: pd.DataFrame, test: pd.DataFrame) -> Scores:
+    """For pairs, their cosine."""
     import keras_bert as kb
 
-    embedder, (fitted, scored) = kb.BertEmbedder.from_pretrained(work.model), map(read, (train, test))
-    model = LogisticRegression(C=30, max_iter=1000).fit(embedder.embed(fitted.text), fitted.label)
-    return {"accuracy": model.score(embedder.embed(scored.text), scored.label)}
+    embed = kb.BertEmbedder.from_pretrained(work.model).embed
+    if "text_b" in test:
+        return {
+            "spearman": stats.spearmanr(-paired_cosine_distances(embed(test.text), embed(test.text_b)), test.label)[0]
+        }
+    return linear_scores(embed([*train.text, *test.text]), train, test, 30 if work.per_class else 10)
 
 
 def setfit(python: str, work: Work, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Path) -> Scores:
@@ -102,9 +139,12 @@ def measure(work: Work, contender: str, draw: int, folder: pathlib.Path, peer_py
     if work.per_class:
         drawn = read(train).groupby("label").sample(work.per_class, random_state=draw)
         drawn.to_csv(train := folder / "train.csv", index=False)
+    elif work.rows:
+        drawn = read(train).sample(work.rows, random_state=draw)
+        drawn.to_json(train := folder / "train.jsonl", orient="records", lines=True)
     others: dict[str, Callable[[], Scores]] = {
-        "TF-IDF": lambda: tf_idf(train, test),
-        "vectors": lambda: on_vectors(work, train, test),
+        "TF-IDF": lambda: tf_idf(read(train), read(test)),
+        "vectors": lambda: on_vectors(work, read(train), read(test)),
         "SetFit": lambda: setfit(peer_python, work, train, test, folder),
     }
     started = time.perf_counter()
@@ -122,9 +162,10 @@ def main() -> None:
     parser.add_argument("--output_dir", type=pathlib.Path, default="build/defaults")
     args, lines = parser.parse_args(), []
     for name, work in panel().items():
-        for contender in ("auto", "original", *(("TF-IDF", "vectors", "SetFit") if work.per_class else ())):
+        others = ["vectors", *["TF-IDF"] * (work.metric != "spearman"), *["SetFit"] * bool(work.per_class)]
+        for contender in ("auto", "original", *(others if work.per_class or work.rows else ())):
             if any(fnmatch.fnmatch(f"{name}/{contender}", pattern) for pattern in args.only):
-                draws = DRAWS[: args.draws if work.per_class else 1]
+                draws = DRAWS[: min(args.draws, work.draws)]
                 folders = {draw: args.output_dir / f"{name}-{contender}-{draw}" for draw in draws}
                 runs = [measure(work, contender, draw, folder, args.peer_python) for draw, folder in folders.items()]
                 means = ", ".join(f"{key} {np.mean([run[key] for run in runs]):.4g}" for key in runs[0])

@@ -27,7 +27,7 @@ class PrebuiltModel(keras.Model):
 class SummedGradientOptimizer(keras.optimizers.Optimizer):
     """An optimizer that can act on the gradients after they are summed over replicas. Stock ones clip before."""
 
-    def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+    def after_sum(self, gradients: list[tf.Tensor], variables: list[tf.Variable]) -> list[tf.Tensor]:
         raise NotImplementedError
 
     def step_constants(self, learning_rate: tf.Tensor) -> Any:
@@ -45,12 +45,15 @@ class SummedGradientOptimizer(keras.optimizers.Optimizer):
     def index_of(self, variable: tf.Variable) -> int:
         return int(self._get_variable_index(variable))
 
+    def path_of(self, variable: tf.Variable) -> str:
+        return str(self._trainable_variables[self.index_of(variable)].path)
+
     def _all_reduce_sum_gradients(
         self, grads_and_vars: list[tuple[tf.Tensor, tf.Variable]]
     ) -> list[tuple[tf.Tensor, tf.Variable]]:
         dense = [(tf.convert_to_tensor(gradient), variable) for gradient, variable in grads_and_vars]
         gradients, variables = zip(*super()._all_reduce_sum_gradients(dense), strict=True)
-        return list(zip(self.after_sum(list(gradients)), variables, strict=True))
+        return list(zip(self.after_sum(list(gradients), list(variables)), variables, strict=True))
 
     def _backend_update_step(self, grads: list[tf.Tensor], variables: list[tf.Variable], rate: tf.Tensor) -> None:
         super()._backend_update_step(grads, variables, self.step_constants(rate))

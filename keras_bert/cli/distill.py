@@ -1,5 +1,7 @@
 """Train a small student from a fine-tuned classifier or tagger, and compare their scores, sizes and speeds."""
 
+import dataclasses
+
 from keras_bert.cli import console, flags
 from keras_bert.datafiles import glue
 from keras_bert.datafiles.columns import Columns
@@ -55,7 +57,7 @@ def read(f: flags.Flags, teacher: Model, path: str, labelled: bool) -> Teaching:
     if not f.task_name:
         return read_examples(path, f.fill(Columns), labelled)
     examples = glue.read_file(glue.find_task(f.task_name), path)
-    return examples if labelled else examples._replace(labels=None)
+    return examples if labelled else dataclasses.replace(examples, labels=None)
 
 
 def run(f: flags.Flags) -> None:

@@ -5,17 +5,17 @@ import dataclasses
 import itertools
 import logging
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 from keras_bert.datafiles.columns import Columns, joined_columns, texts_in, with_joined
-from keras_bert.datafiles.label_cells import CLASSES, read_labels
+from keras_bert.datafiles.label_cells import CLASSES, label_name, read_labels
 from keras_bert.datafiles.tables.delimited import Delimited
 from keras_bert.datafiles.tables.formats import open_file, open_table
 from keras_bert.datafiles.tables.grid import Header
 from keras_bert.datafiles.tables.json_rows import RawText
 from keras_bert.datafiles.tables.several import named_files, open_each
-from keras_bert.datafiles.tables.table import Table, TableFile, is_blank, plain
+from keras_bert.datafiles.tables.table import Cell, Table, TableFile, flat, is_blank, plain
 from keras_bert.datafiles.tables.text_lines import TextLines
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
@@ -26,7 +26,8 @@ TextColumns = tuple[list[str], ...]  # One column of texts, or two for pairs.
 logger = logging.getLogger(__name__)
 
 
-class Examples(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Examples:
     """`labels` are names, lists of names or scores, as `task_type` says, or None if the file has none."""
 
     name: str
@@ -34,6 +35,9 @@ class Examples(NamedTuple):
     labels: list[Any] | None
     task_type: str = CLASSES
     label_names: tuple[str, ...] = ()
+    # Where they were read from. A run knows its examples by their `repr`, so these stay out of it.
+    table: Table | None = dataclasses.field(default=None, repr=False, compare=False)
+    label_column: str = dataclasses.field(default="label", repr=False, compare=False)
 
     def require_labels(self) -> list[Any]:
         if self.labels is None:
@@ -43,9 +47,18 @@ class Examples(NamedTuple):
             )
         return self.labels
 
-    def only(self, is_kept: Iterable[object]) -> "Examples":
+    def only(self, is_kept: Collection[object]) -> "Examples":
         *texts, labels = (list(itertools.compress(column, is_kept)) for column in (*self.texts, self.labels or ()))
-        return self._replace(texts=tuple(texts), labels=self.labels and labels)
+        table = self.table and self.table.without({row for row, kept in enumerate(is_kept) if not kept})
+        return dataclasses.replace(self, texts=tuple(texts), labels=self.labels and labels, table=table)
+
+    def own_columns(self, rows: Sequence[int], with_lines: bool = True) -> list[dict[str, Any]]:
+        """These rows as their file has them."""
+        if (table := self.table) is None:
+            return [{} for _ in rows]
+        places: dict[str, Sequence[Cell]] = {"file": table.paths, "line": table.lines} if with_lines else {}
+        columns = {f"source_{name}": cells for name, cells in places.items() if cells} | dict(table.columns)
+        return [{name: flat(cells[row]) for name, cells in columns.items()} for row in rows]
 
 
 def read_examples(path: files.StrPath, columns: Columns | None = None, labelled: bool = True) -> Examples:
@@ -66,7 +79,7 @@ def read_table(path: files.StrPath, columns: Columns, labelled: bool = True) -> 
 def examples_in(table: Table, columns: Columns, labelled: bool = True) -> Examples:
     if not columns.text_column and {"data", "annotations"} <= set(table.columns):
         raise InputError(f"{table.path} is Label Studio's full JSON. Export its choices as JSON-MIN or CSV.")
-    table = with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
+    own, table = table, with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
     text_names = columns.find_texts(table)
     label_names = columns.find_labels(table, text_names) if labelled else []
     texts = _texts(table, text_names)
@@ -75,10 +88,26 @@ def examples_in(table: Table, columns: Columns, labelled: bool = True) -> Exampl
     _report_empty([table], text_names)
     labels = read_labels(table, label_names, columns.task_type)
     if labels is None:
-        return Examples(table.path, texts, None)
+        return Examples(table.path, texts, None, table=own)
     if columns.header is None and label_names[0].isdecimal() and labels.task_type == CLASSES:
         _refuse_header_as_example(table, labels.values)
-    return Examples(table.path, texts, *labels)
+    return Examples(table.path, texts, *labels, table=own)
+
+
+def read_partly_labelled(path: files.StrPath, columns: Columns) -> tuple[Examples | None, Examples | None]:
+    """The rows that have a class, and those whose label is blank. Either may be None."""
+    table = read_table(path, columns)
+    joined = with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
+    names = columns.find_labels(joined, columns.find_texts(joined))
+    cells = table.columns[names[0]] if names else [None] * len(table.lines)
+    blank = {row for row, cell in enumerate(cells) if label_name(cell) in ("", "-1")}
+    if not blank or len(names) > 1 or columns.task_type not in (None, CLASSES):
+        return examples_in(table, columns), None
+    labelled = examples_in(table.without(blank), columns) if len(blank) < len(cells) else None
+    if labelled and labelled.task_type != CLASSES:
+        return examples_in(table, columns), None
+    others = examples_in(table.without(set(range(len(cells))) - blank), columns, labelled=False)
+    return labelled, dataclasses.replace(others, label_column=next(iter(names), "label"))
 
 
 def open_texts(

@@ -140,7 +140,9 @@ def _from_column(table: Table, values: Sequence[Any], task_type: str) -> LabelCo
         values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]  # Doccano's
         for row, value in enumerate(values):
             if label_name(value).lower() in _MISSING:
-                raise InputError(f"{table.where(row)}: the label is missing. Fill it in, or remove the row.")
+                raise InputError(
+                    f"{table.where(row)}: the label is missing. Fill it in, remove the row, or see --label_names."
+                )
     if task_type == REGRESSION:
         return LabelColumn(_scores(table, [label_name(value) for value in values]), REGRESSION)
     if task_type == MULTI_LABEL:
@@ -204,3 +206,13 @@ def _scores(table: Table, names: list[str]) -> list[float]:
                 "If the labels are names or ids, pass --task_type=classification or multi_label."
             )
     return [float(name.replace(",", ".")) for name in names]
+
+
+def marked_as_positive(names: Sequence[str]) -> str | None:
+    """Of two labels, the one that says yes, or whose opposite the other is."""
+    keys = [re.sub(r"[\W_]+", " ", label_key(name).replace("-1", "no")).strip() for name in names]
+    for name, key, other in zip(names, keys, reversed(keys), strict=True):
+        is_yes = key in ("true", "yes", "y", "positive", "pos") or (key, other) == ("1", "0")
+        if is_yes or re.fullmatch(rf"(not?|non) ?({re.escape(key)})?|n|none|false|neg(ative)?", other):
+            return name
+    return None

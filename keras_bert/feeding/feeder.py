@@ -26,6 +26,8 @@ def is_in_memory(x: object) -> bool:
 
 def can_be_read_twice(x: object) -> bool:
     """Whether reading some batches uses nothing up. A dataset of unknown length may hide a generator."""
+    if isinstance(x, keras.utils.PyDataset):
+        return x.num_batches is not None
     return is_in_memory(x) or (isinstance(x, tf.data.Dataset) and int(x.cardinality()) > 0)
 
 

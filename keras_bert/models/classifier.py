@@ -1,7 +1,9 @@
 """Classification and regression, of single texts and of pairs."""
 
+import dataclasses
+import logging
 from collections.abc import Sequence
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 import keras
 import numpy as np
@@ -11,13 +13,13 @@ from keras_bert.checkpoints import writing
 from keras_bert.checkpoints.reading import StoredModel
 from keras_bert.config.bert_config import BertConfig
 from keras_bert.datafiles.examples import Examples
-from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION, NamesById
+from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION, NamesById, marked_as_positive
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids
 from keras_bert.feeding.encoding import Texts
-from keras_bert.feeding.in_memory import Data, check_same_count
-from keras_bert.layers.layout import MASKED
-from keras_bert.models import explaining, sentence_modules
+from keras_bert.feeding.in_memory import check_same_count
+from keras_bert.models import explaining, few_labels, sentence_modules
+from keras_bert.models.cross_encoders import are_verdicts, learn_the_cosine, ranking_signature, reads_pairs
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.pretrained import Claim
@@ -25,13 +27,18 @@ from keras_bert.models.settings import Settings
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import TaskOptions
 from keras_bert.scoring import calibration, metrics, reports
+from keras_bert.sources.source import resolve
+from keras_bert.storage import files
 from keras_bert.text import windows
 from keras_bert.text.packing import Inputs
 from keras_bert.text.preprocessor import is_pair, to_tokens
 from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import joined
-from keras_bert.training.recipe import PROBE
+from keras_bert.training.recipe import Plan
+from keras_bert.training.training_data import TrainingData
+
+logger = logging.getLogger(__name__)
 
 _PROBLEM_TYPES = {
     CLASSES: "single_label_classification",
@@ -40,10 +47,9 @@ _PROBLEM_TYPES = {
 }
 _SCORE_NAMES = {
     CLASSES: ("accuracy", "f1", "matthews", "loss"),
-    MULTI_LABEL: ("f1", "accuracy", "exact_match", "loss"),
+    MULTI_LABEL: ("f1", "macro_f1", "accuracy", "exact_match", "loss"),
     REGRESSION: ("loss", "pearson", "spearman"),
 }
-_PAIR_TASKS = ("mnli", "mrpc", "qnli", "qqp", "rte", "sts-b", "stsb", "wnli", "xnli")
 
 
 @keras.saving.register_keras_serializable(package="keras_bert")
@@ -66,13 +72,16 @@ class BertClassifier(LabelledTask):
         max_windows: Above 1, a long text is read as up to so many overlapping windows, pooled into one prediction.
             Of a pair, the second text slides.
         prompt: A text to put before each text, or before the first of a pair.
+        positive_label: Of two classes, the one that scores such as F1 are about. By default `fit` chooses it.
+        threshold: A class whose probability is lower is not given. `calibrate` sets it.
         activation_fn: What sentence-transformers applies to the logits. It is only stored: a score here is the logit.
     """
 
     ARCHITECTURE = "BertForSequenceClassification"
+    USAGE = 'classify(["A text."])  # For pairs: (["A first text."], ["A second."])'
     OTHER_TENSOR_NAMES = {"output_weights": "classifier.weight", "output_bias": "classifier.bias"}  # noqa: RUF012
     HEAD_NAME = "classifier"
-    PREDICTION_SETTINGS = ("activation_fn",)
+    PREDICTION_SETTINGS = ("activation_fn", "threshold")
 
     def __init__(
         self,
@@ -84,6 +93,8 @@ class BertClassifier(LabelledTask):
         max_windows: int = 1,
         prompt: str = "",
         activation_fn: str | None = None,
+        positive_label: str | None = None,
+        threshold: float | None = None,
         **kwargs: Unpack[TaskOptions],
     ) -> None:
         super().__init__(config, num_labels, label_names, **kwargs)
@@ -93,6 +104,49 @@ class BertClassifier(LabelledTask):
         self.text_pairs = text_pairs
         self.max_windows = max_windows
         self.prompt, self.activation_fn = prompt, activation_fn
+        self.positive_label, self.threshold = positive_label, threshold
+        if positive_label is not None and (self.positive is None or self.labels.find(str(positive_label)) is None):
+            raise InputError(f"positive_label must be one of two classes, but is {positive_label!r} of: {self.labels}.")
+        if threshold is not None and self.labels.kind != CLASSES:
+            raise InputError("A threshold needs one class for each text.")
+
+    @classmethod
+    def from_label_names(
+        cls,
+        source: files.StrPath,
+        label_names: few_labels.LabelNames,
+        texts: Any = None,
+        labels: Any = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A classifier that needs no labels: it gives a text the name that is closest to it in meaning.
+
+        Args:
+            source: A model of sentence-transformers.
+            label_names: A list, or a dict of names and descriptions.
+            texts: Texts like those that it will meet. They make it much better.
+            labels: Those that some of the texts have, and None for the others. Go on with `fit` on those rows.
+            **kwargs: As for `from_pretrained`.
+        """
+        stored = StoredModel.open(resolve(source, kwargs.pop("revision", None)))
+        model = cls.from_pretrained(stored, label_names=label_names, **kwargs)
+        few_labels.start_from_names(model, stored, label_names, texts, labels)
+        return model
+
+    def select_to_label(self, texts: Any, count: int, labelled: Any = None) -> list[int]:
+        """The rows that are most worth labelling, the best first. `labelled` are the texts that have labels."""
+        return few_labels.select_to_label(self, texts, count, labelled)
+
+    def find_label_errors(self, texts: Any, labels: Any) -> list[tuple[int, str, float]]:
+        """(row, likelier label, probability of the given one), the most doubtful first. Call it before `fit`."""
+        return few_labels.find_label_errors(self, texts, labels)
+
+    @property
+    def positive(self) -> int | None:
+        """The id of the positive class, if there are two. It is the second unless `positive_label` names one."""
+        if self.labels.kind != CLASSES or self.num_labels != 2:
+            return None
+        return int(self.positive_label is None or self.labels.find(str(self.positive_label)) != 0)
 
     @property
     def multi_label(self) -> bool:
@@ -103,12 +157,16 @@ class BertClassifier(LabelledTask):
         return self.labels.kind == REGRESSION
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        return self.logits(self.pooled(inputs, training), training)
+
+    def pooled(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
+        """What the head reads."""
         pooled = self.encoder.pool(inputs, training)
         if pooled.shape.rank == 3:
             # The maximum keeps what one window found, however many others found nothing.
             is_window = inputs["input_mask"][..., :1] > 0
             pooled = tf.reduce_max(tf.where(is_window, pooled, pooled[:, :1]), 1)
-        return self.head(self.drop(pooled, training))
+        return tf.cast(pooled, tf.float32)
 
     def objectives(self) -> Objective:
         return Objective(self.labels)
@@ -117,21 +175,42 @@ class BertClassifier(LabelledTask):
         super()._adapt_to(x, y)
         if not ids.has_ids(x):
             self.text_pairs = is_pair(x) and len(x) == 2
+        if self.threshold is not None:
+            logger.warning("The threshold does not hold after more training, so it is removed. Calibrate again.")
+            self.threshold = None
 
-    def start_head(self, rows: Data) -> str | None:
-        has_classes = self.labels.kind == CLASSES and rows.y is not None and rows.y.shape.rank == 1
-        is_plain = self.max_windows == 1 and not self.config.causal and self.num_labels <= probe.MOST_CLASSES
-        return PROBE if self.has_new_head() and has_classes and is_plain and probe.start(self, rows) else None
+    def finish(self, logits: tf.Tensor) -> Outputs:
+        outputs = super().finish(logits)
+        if self.threshold is None:
+            return outputs
+        is_sure = tf.reduce_max(outputs["probabilities"], -1) >= self.threshold
+        return outputs | {"label": tf.where(is_sure, outputs["label"], "")}
 
-    def loss_for(self, rows: Data) -> str | None:
-        is_reranker = not self.has_new_head() and self.is_regression and self.text_pairs
-        return "binary_crossentropy" if is_reranker and are_verdicts(rows.y) else None
+    def start_head(self, plan: Plan, training: TrainingData) -> Plan:
+        if self.positive is not None and self.positive_label is None and training.sample:
+            rarer = self.label_names[1 - np.argmin(training.sample.labels.targets.sum(0)[::-1])]
+            self.positive_label = marked_as_positive(self.label_names) or rarer
+        if not plan.is_automatic or not training.sample:
+            return plan
+        is_new_scorer = self.is_regression and self.has_new_head() and self.model_metrics.usual_labels
+        if is_new_scorer and learn_the_cosine(self, training.sample):
+            return dataclasses.replace(probe.start(self, plan, training.sample), head_start="the cosine, learned")
+        return self.spare_absent_classes(probe.start(self, plan, training.sample), training.sample)
+
+    def finish_head(self, training: TrainingData) -> None:
+        if self.multi_label and self.plan.is_automatic and self.model_metrics.usual_labels and training.sample:
+            probe.fold_in_thresholds(self, training.sample)
+
+    def loss_for(self, training: TrainingData) -> str | None:
+        may_rerank = not self.has_new_head() and self.is_regression and self.text_pairs
+        sample = training.sample if may_rerank else None
+        return "binary_crossentropy" if sample and are_verdicts(sample.labels.targets) else None
 
     def score_names(self, examples: Examples) -> tuple[str, ...]:
         """The scores by which the best model may be chosen, the usual one first."""
         if self.is_regression and self.text_pairs and are_verdicts(examples.labels):
             return "auc", *_SCORE_NAMES[REGRESSION]
-        return _SCORE_NAMES[self.labels.kind]
+        return _SCORE_NAMES[self.labels.kind] + ("average_precision",) * (self.positive is not None)
 
     def labels_of(self, examples: Examples) -> np.ndarray:
         """A file's labels as the loss takes them."""
@@ -143,35 +222,38 @@ class BertClassifier(LabelledTask):
         batches = self.predict_batches(texts, batch_size)
         if self.labels.kind == CLASSES:
             verdicts = joined((rows, metrics.Verdicts.of(true[rows], logits)) for rows, logits in batches)
-            return reports.for_classes(texts, self.label_names, true, verdicts)
+            report = reports.for_classes(texts, self.label_names, true, verdicts, self.positive)
+            if self.threshold is not None:
+                report.scores.update(metrics.within_threshold(true, verdicts, self.threshold))
+            return report
         if self.multi_label:
             return reports.for_multi_label(texts, self.label_names, true, joined(batches))
         return reports.for_scores(texts, true, joined(batches)[:, 0])
 
-    def calibrate(self, texts: Any, labels: Any, batch_size: int | None = None) -> float:
+    def calibrate(
+        self, texts: Any, labels: Any, batch_size: int | None = None, target_precision: float | None = None
+    ) -> float:
         """Scales the head so that its probabilities are honest on examples that it was not trained on.
 
-        No label changes. Returns the temperature that the logits were divided by.
+        No label changes. Returns the temperature that the logits were divided by. `target_precision` also sets the
+        `threshold`, as low as it can be while that share of the answers is right.
         """
-        if self.is_regression:
-            raise InputError("A model with one output gives a score, so it has no probabilities to calibrate.")
+        if self.is_regression or (self.multi_label and target_precision is not None):
+            raise InputError("A score has no probabilities to calibrate, and target_precision needs one class a text.")
         logits, targets = self._results(texts, batch_size)["logits"], self.labels.encode(labels)
         check_same_count(logits, targets)
-        if not len(targets):
-            raise InputError("There are no examples.")
-        if self.multi_label:  # Each label is a choice between no and yes.
-            logits = np.stack([np.zeros(logits.size), logits.ravel()], 1)
-            targets = np.stack([1 - targets.ravel(), targets.ravel()], 1)
-        elif targets.ndim == 1:
-            targets = targets[:, None] == np.arange(self.num_labels)
-        found = calibration.temperature(targets, logits)
+        if len(targets) < (fewest := 1 if target_precision is None else calibration.fewest_rows_for(target_precision)):
+            raise InputError(f"There are {len(targets) or 'no'} examples, and this needs at least {fewest}.")
+        found = calibration.temperature_of(targets, logits, self.multi_label)
         self.head.set_weights([weight / found for weight in self.head.get_weights()])
+        if target_precision is not None or self.threshold is not None:
+            self.threshold = target_precision and calibration.threshold_for(target_precision, targets, logits / found)
         return found
 
     def classify(
         self, texts: Any, batch_size: int | None = None, top_k: int | None = None, with_probabilities: bool = False
     ) -> list[Any]:
-        """Each text's label name, its list of names if `multi_label`, or its score for regression.
+        """Each text's label name, its list of names if `multi_label`, or its score. Below `threshold` it is None.
 
         Args:
             texts: Anything that `predict` takes.
@@ -204,7 +286,10 @@ class BertClassifier(LabelledTask):
             return [labels_at(row, np.argsort(-each, kind="stable")[:top_k]) for row, each in enumerate(logits)]
         if self.multi_label:
             return [labels_at(row, np.flatnonzero(each > 0)) for row, each in enumerate(logits)]
-        return [labels_at(row, each.argmax(keepdims=True))[0] for row, each in enumerate(logits)]
+        found = [labels_at(row, each.argmax(keepdims=True))[0] for row, each in enumerate(logits)]
+        for row in np.flatnonzero(probabilities.max(1) < (self.threshold or 0)):
+            found[row] = (None, found[row][1]) if with_probabilities else None
+        return found
 
     def explain(
         self, text: str, text_b: str | None = None, label: str | None = None, most_points: int = explaining.MOST_POINTS
@@ -240,15 +325,6 @@ class BertClassifier(LabelledTask):
             raise InputError(f"top_k must be at least 1, but is {top_k}.")
         scores = self._results(([query] * len(passages), passages), None)["score"]
         return [(int(index), float(scores[index])) for index in np.argsort(-scores, kind="stable")[:top_k]]
-
-    def _serve_ranking(self, queries: tf.Tensor, passages: tf.Tensor) -> Outputs:
-        """[batch] and [batch, passages]. An empty passage is padding, and comes last."""
-        given = tf.where(passages != "")
-        [queries] = self._prompted((queries,))
-        repeated = to_tokens(self.require_tokenizer(), queries, self.max_seq_length).take_rows(given[:, 0])
-        scores = self._serve_texts((repeated, tf.gather_nd(passages, given)))["score"]
-        scores = tf.tensor_scatter_nd_update(tf.fill(tf.shape(passages), MASKED), given, scores)
-        return {"scores": scores, "order": tf.math.top_k(scores, tf.shape(scores)[1]).indices}
 
     def _results(self, texts: Any, batch_size: int | None) -> dict[str, np.ndarray]:
         return dict(joined(self.predict_batches(texts, batch_size, finish=self.finish)))
@@ -289,8 +365,7 @@ class BertClassifier(LabelledTask):
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         signatures = super().serving_signatures(options)
         if self.is_regression:
-            specs = [tf.TensorSpec([None], tf.string, "query"), tf.TensorSpec([None, None], tf.string, "passages")]
-            signatures["rank"] = Signature(self._serve_ranking, specs)
+            signatures["rank"] = ranking_signature(self)
         return signatures | ({"serving_default": signatures["text_pair"]} if self.text_pairs else {})
 
     def _hub_config(self) -> dict[str, Any]:
@@ -313,23 +388,12 @@ class BertClassifier(LabelledTask):
         if given.get("multi_label", multi_label) != multi_label:
             return None
         settings = super()._adopt_head(stored, given)
+        if settings and set(settings["label_names"] or ()) != set(stored.settings.get("label_names") or ()):
+            settings |= {"positive_label": None, "threshold": None}
         if settings and not stored.is_ours:
-            published = {"text_pairs": _reads_pairs(stored), **cls._published_length(stored)}
+            published = {"text_pairs": reads_pairs(stored), **cls._published_length(stored)}
             settings = published | sentence_modules.read_cross_encoder(stored.source) | settings
         return settings and settings | {"multi_label": multi_label}
-
-
-def are_verdicts(labels: Any) -> bool:
-    """Whether they are all 0 or 1, as numbers or as text. A reranker learns from those by cross-entropy."""
-    return labels is not None and set(np.ravel(labels).tolist()) <= {0, 1, "0", "1"}
-
-
-def _reads_pairs(stored: StoredModel) -> bool:
-    """Transformers does not record it. But a cross-encoder says what it is, and so does a model for entailment."""
-    config = stored.config
-    labels = {str(name).lower() for name in (config.get("id2label") or {}).values()}
-    is_cross_encoder = "sbert_ce_default_activation_function" in config or "sentence_transformers" in config
-    return is_cross_encoder or "entailment" in labels or str(config.get("finetuning_task")).lower() in _PAIR_TASKS
 
 
 def _kind(num_labels: int, multi_label: bool) -> str:

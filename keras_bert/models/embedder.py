@@ -35,6 +35,8 @@ from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.training import contrastive, truncation
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import joined
+from keras_bert.training.recipe import Plan
+from keras_bert.training.training_data import TrainingData
 
 _POOLED_FROM = "pooled_from"  # An input: the first position that pooling counts.
 _OWN_SETTINGS = ("matryoshka_dims", "scale")  # The files of sentence-transformers hold the others.
@@ -72,6 +74,7 @@ class BertEmbedder(BertTask):
     """
 
     ARCHITECTURE = "BertEmbedder"
+    USAGE = 'embed(["A text."])'
     DEFAULT_LENGTH = 512
     NEEDS_TRAINING = False
     PREDICTION_SETTINGS = ("truncate_dim",)
@@ -335,8 +338,8 @@ class BertEmbedder(BertTask):
         if batch_size == 1 and isinstance(rows.x, tuple) and len(rows.x) == 2:
             raise InputError("Pairs are learned by comparing those of a batch, so batch_size must be at least 2.")
 
-    def start_head(self, rows: Data) -> str:
-        return "the pooling as it is"
+    def start_head(self, plan: Plan, training: TrainingData) -> Plan:
+        return dataclasses.replace(plan, head_start="the pooling as it is")
 
     def _adapt_to(self, x: Any, y: Any) -> None:
         if y is not None and len(np.unique(y)) == 1:

@@ -41,6 +41,7 @@ class BertMultipleChoice(BertTask):
     """
 
     ARCHITECTURE = "BertForMultipleChoice"
+    USAGE = 'choose(["A text."], [["One choice.", "Another."]])'
     ID_RANK = 3
 
     def __init__(self, config: BertConfig | BertEncoder, **kwargs: Unpack[TaskOptions]) -> None:

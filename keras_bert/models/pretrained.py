@@ -175,10 +175,15 @@ class Pretrained(PrebuiltModel):
         head = cls._adopt_head(stored, kwargs) if same_kind else None
         with initializers.loading():
             model = cls(config, tokenizer=tokenizer, **cls._merged(head or {}, kwargs))
-        report = reading.load_bindings(model.bindings(), stored.tensors, source.name, head is not None)
+        tensors = stored.tensors if head is None else model._tensors_of(stored)
+        report = reading.load_bindings(model.bindings(), tensors, source.name, head is not None)
         model.load_report = dataclasses.replace(report, commit=source.commit)
         logger.log(logging.WARNING if report.new or report.unused else logging.INFO, "%s", report)
         return model
+
+    def _tensors_of(self, stored: StoredModel) -> dict[str, reading.StoredTensor]:
+        """Those of a source whose head is kept, as this model's head needs them."""
+        return stored.tensors
 
     @classmethod
     def _with_own_files(cls, stored: StoredModel) -> StoredModel:

@@ -52,6 +52,7 @@ class BertQuestionAnswerer(BertTask):
     """
 
     ARCHITECTURE = "BertForQuestionAnswering"
+    USAGE = 'answer("A question?", "A text that holds the answer.")'
     OTHER_TENSOR_NAMES = {"cls.squad.weight": "qa_outputs.weight", "cls.squad.bias": "qa_outputs.bias"}  # noqa: RUF012
     DEFAULT_LENGTH = 384
     CUTS_TEXT = False

@@ -78,6 +78,7 @@ class BertTagger(LabelledTask):
     """
 
     ARCHITECTURE = "BertForTokenClassification"
+    USAGE = 'tag("A text.")'
     HEAD_NAME = "tagger"
     CUTS_TEXT = False
     LEAST_UPDATES = 600  # Entities are rare, so a tagger first learns to find none.
@@ -98,7 +99,7 @@ class BertTagger(LabelledTask):
         self.unit = unit
 
     def call(self, inputs: Inputs, training: bool = False) -> tf.Tensor:
-        return self.head(self.drop(self.encoder.tokens(inputs, training), training))
+        return self.logits(self.encoder.tokens(inputs, training), training)
 
     def objectives(self) -> Objective:
         return Objective(self.labels, extra_metrics={"f1": functools.partial(EntityF1, self.label_names)})

@@ -27,7 +27,9 @@ from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import Logits
+from keras_bert.training.recipe import Plan
 from keras_bert.training.trainer import Trainer
+from keras_bert.training.training_data import TrainingData
 
 
 class TaskOptions(TypedDict, total=False):
@@ -84,6 +86,7 @@ class BertTask(Trainer, StoredTask):
     LEARNING_RATE: ClassVar[float] = 5e-5
     LEAST_UPDATES: ClassVar[int] = 300  # The automatic recipe adds epochs to reach so many.
     CUTS_TEXT: ClassVar[bool] = True  # Whether what lies past `max_seq_length` is lost.
+    USAGE: ClassVar[str] = 'predict(["A text."])'  # A call, for its model card.
     NEEDS_TRAINING: ClassVar[bool] = True  # Whether it is of no use on an encoder that was not trained for it.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -165,13 +168,16 @@ class BertTask(Trainer, StoredTask):
         """Lets `fit`, and nothing else, settle what the constructor left open. `y` is None for a dataset."""
 
     def _check_rows(self, rows: Data, batch_size: int) -> None:
-        """Refuses training examples that can teach nothing. They are as `Feeder.rows` gives them, here and below."""
+        """Refuses training examples that can teach nothing. They are as `Feeder.rows` gives them."""
 
-    def start_head(self, rows: Data) -> str | None:
-        """Lets the automatic recipe set a new head from the training examples. Says how, if it did."""
-        return None
+    def start_head(self, plan: Plan, training: TrainingData) -> Plan:
+        """Lets the automatic recipe set the head from the training examples, and says in the plan what it did."""
+        return plan
 
-    def loss_for(self, rows: Data) -> str | None:
+    def finish_head(self, training: TrainingData) -> None:
+        """Has the last word on the head, once training is over."""
+
+    def loss_for(self, training: TrainingData) -> str | None:
         """A loss that suits these examples better than the usual one."""
         return None
 

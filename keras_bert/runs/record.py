@@ -18,7 +18,7 @@ from keras_bert.storage import files
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2
-_MAY_CHANGE = {"gradient_accumulation_steps", "head_start", "loss"}  # For memory, or as they follow from the rest.
+_MAY_CHANGE = {"gradient_accumulation_steps", "head_start", "loss", "score_unit"}  # For memory, or as the data says.
 _RANDOM_TENTH = "a random tenth"  # In version 1, in place of the numbers of the rows that were held out.
 _MAY_CHANGE_IN_A_NEW_PHASE = {"data", "max_seq_length", "train_batch_size", "learning_rate", "num_warmup_steps"}
 

@@ -11,9 +11,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_bert.checkpoints.bindings import Role, bindings_of
 from keras_bert.errors import InputError
 from keras_bert.feeding.buckets import Shape
-from keras_bert.feeding.in_memory import Data, count_examples
+from keras_bert.feeding.in_memory import count_examples
 from keras_bert.models.task import BertTask
 from keras_bert.runs.callbacks import CheckpointCallback, Reporter, StepCallback
 from keras_bert.runs.history import History, Scores, Selection
@@ -27,6 +28,7 @@ from keras_bert.training.devices import is_tpu
 from keras_bert.training.recipe import Plan
 from keras_bert.training.runner import Logs
 from keras_bert.training.strategy import mean_over_workers
+from keras_bert.training.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +77,7 @@ class Run(Resumable):
     def __post_init__(self) -> None:
         super().__init__()
         self._callbacks: list[StepCallback] = []
+        self._training: TrainingData | None = None
         self._exits = contextlib.ExitStack()
         self.history = History(self.task, None)
         self.restored_data_state: dict[str, Any] = {}
@@ -105,8 +108,9 @@ class Run(Resumable):
         compiled += " if that ends sooner" * (model.jit_compile and jit_compile is None and not is_tpu(strategy))
         logger.info("Training in %s, %s. --dtype and --jit_compile change that.", model.dtype_policy.name, compiled)
 
-    def resume(self, plan: Plan, rows: Data) -> int:
+    def resume(self, plan: Plan, training: TrainingData) -> int:
         """Labels that were computed may differ by rounding, so they count only if the identity has no "labels"."""
+        self._training, rows = training, training.data
         count, compared = count_examples(rows.x), rows.x if "labels" in self.identity else rows.given()
         self.identity["data"] = f"{count} training rows, {digest(tf.nest.flatten(compared))}"
         if self.selection and not self.selection.eval_steps:
@@ -135,10 +139,21 @@ class Run(Resumable):
         log_dir = workspace.path("logs") if workspace.is_chief else None
         eval_steps = self.selection.eval_steps if self.selection else options.eval_steps
         steps, save_steps = (step, self._last_step), options.save_checkpoints_steps
-        reporter = Reporter(*steps, log_dir, self.evaluate, eval_steps or save_steps, self.history)
+        reporter = Reporter(*steps, log_dir, self.evaluate and self._scores, eval_steps or save_steps, self.history)
         # The reporter comes first, so that a step's checkpoint has that step's scores.
         self._callbacks = [reporter, self._exits.enter_context(CheckpointCallback(*steps, self._save, save_steps))]
         return step
+
+    def _scores(self) -> Scores:
+        """Of the model as it would be if training ended now. That may change its head, which is then put back."""
+        assert self.evaluate
+        head = [(each.variable, each.variable.numpy()) for each in bindings_of(self.task.heads(), Role.HEAD)]
+        if self._training:
+            self.task.finish_head(self._training)
+        scores = self.evaluate()
+        for variable, value in head:
+            variable.assign(value)
+        return scores
 
     def _whole_identity(self, plan: Plan) -> Identity:
         model, flags = self.task, self.workspace.flags
@@ -217,6 +232,8 @@ class Run(Resumable):
             logger.info(
                 "%sThe best model is that of step %d: %s %.4f.", stopped, best, metric, history.scores[best][metric]
             )
+        if self._training:
+            self.task.finish_head(self._training)
         if last_change:
             last_change()
         workspace.save_record(self.record)  # A run that stops early may have saved nothing yet.

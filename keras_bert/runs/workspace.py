@@ -15,7 +15,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.pretrained import Pretrained
 from keras_bert.runs import record as run_record
 from keras_bert.runs.model_spec import ModelSpec
-from keras_bert.runs.output_names import OF_EVALUATION, OF_PREDICTION, RESULTS
+from keras_bert.runs.output_names import OF_EVALUATION, OF_LABELLING, OF_PREDICTION, RESULTS
 from keras_bert.runs.snapshots import saved_steps
 from keras_bert.sources.file_names import CONFIG, RUN, WEIGHTS
 from keras_bert.sources.source import has_model, resolve
@@ -31,7 +31,8 @@ M = TypeVar("M", bound=Pretrained)
 T = TypeVar("T")
 
 # All that jobs write beside the model. It holds users' text and local paths.
-_PRIVATE = (RUN, "checkpoints/", "logs/", *OF_EVALUATION, *OF_PREDICTION, ".replacement/", ".*.partial", ".*.lock")
+_OUTPUTS = (*OF_EVALUATION, *OF_PREDICTION, *OF_LABELLING)
+_PRIVATE = (RUN, "checkpoints/", "logs/", *_OUTPUTS, ".replacement/", ".*.partial", ".*.lock")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -149,7 +150,7 @@ class Workspace:
             field.name: self.recorded(field.name, field.type) for field in dataclasses.fields(Plan)
         }
         if not self.global_step:  # With no checkpoint left, the head is started again.
-            del stored["head_start"]
+            stored |= dict.fromkeys(("head_start", "score_unit", "absent_labels"))
         return asked.or_else(Plan(**{name: value for name, value in stored.items() if value is not None}))
 
     @property

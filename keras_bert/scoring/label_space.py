@@ -103,17 +103,25 @@ class LabelSpace:
         """A label as this space spells it, or as it is if the space lacks it."""
         return text if (index := self.find(text)) is None else self.output_names[index]
 
-    def order_in(self, other: "LabelSpace") -> list[int] | None:
-        """Where each of these labels is among the other's, or None unless the two have the same labels.
-
-        A space without names fits any other of its size and kind.
-        """
-        if (self.size, self.kind) != (other.size, other.kind):
-            return None
+    def places_in(self, other: "LabelSpace") -> list[int | None]:
+        """Where each of these labels is among the other's, if it is. A space without names fits any of its size."""
         if self.names is None or other.names is None:
-            return list(range(self.size))
-        places = [place for name in self.names if (place := other._find_name(name)) is not None]
-        return places if len(set(places)) == self.size else None
+            return list(range(self.size)) if self.size == other.size else [None] * self.size
+        return [other._find_name(name) for name in self.names]
+
+    def order_in(self, other: "LabelSpace") -> list[int] | None:
+        """`places_in`, or None unless the two have the same labels."""
+        places = [place for place in self.places_in(other) if place is not None]
+        return places if len(set(places)) == self.size == other.size else None
+
+    def shares_classes_with(self, other: "LabelSpace") -> bool:
+        """The tag O is in every task of tagging, and so says nothing."""
+        places = zip(self.output_names, self.places_in(other), strict=True)
+        return any(place is not None and name != "O" for name, place in places)
+
+    def then(self, other: "LabelSpace") -> "LabelSpace":
+        """These labels, and after them those that only the other has."""
+        return LabelSpace([*self.output_names, *(name for name in other.output_names if self._find_name(name) is None)])
 
     def named_after(self, labels: Any) -> "LabelSpace":
         """A space that has no names takes them, sorted, from labels that are given as text."""
@@ -154,7 +162,7 @@ class LabelSpace:
         if unknown := sorted(name for name in names if self.find(name) is None):
             raise InputError(
                 f"{owner} has the label {unknown[0]!r}, which is not among the model's: {self}. "
-                "Spell it as the model does, or build the model with other label_names."
+                "Spell it as the model does or, to add it, load the model with label_names that include it."
             )
         ids = {name: self.find(name) for name in names}
         if self.kind == MULTI_LABEL:

@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import logging
 import os
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 MAX_MISTAKES = 100
 _CONTEXT_WORDS = 8
 CLASS_SCORES, MISTAKES, CONFUSION = "eval_classes.csv", "eval_mistakes.csv", "eval_confusion.png"
+CHANGES = "eval_changes.csv"
 
 ReportRow = dict[str, str | int | float]
 TagPredictions = list[list[tuple[str, float]]]  # Each word's tag and its probability.
@@ -44,14 +45,14 @@ class Report:
     mistakes: list[ReportRow] = dataclasses.field(default_factory=list)
     confusion: collections.Counter[tuple[str, str]] = dataclasses.field(default_factory=collections.Counter)
     constant: str | None = None
+    answers: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))  # A classifier's, for each row.
+    mistake_rows: Sequence[int] = ()
+    changes: list[ReportRow] = dataclasses.field(default_factory=list)  # From a baseline's answers.
 
     def write(self, folder: str) -> None:
         """A file that this report has nothing for is removed, since it would tell of an earlier evaluation."""
-        for name, rows in {CLASS_SCORES: self.classes, MISTAKES: self.mistakes}.items():
-            files.remove(path := os.path.join(folder, name))
-            if rows:
-                with files.atomic_stream(path) as stream:
-                    write_rows(stream, [list(rows[0]), *(list(row.values()) for row in rows)])
+        for name, rows in {CLASS_SCORES: self.classes, MISTAKES: self.mistakes, CHANGES: self.changes}.items():
+            write_table(os.path.join(folder, name), rows)
         files.remove(path := os.path.join(folder, CONFUSION))
         if self.confusion and plots.available():
             plots.confusion_matrix(self.confusion, path)
@@ -65,6 +66,13 @@ class Report:
             )
 
 
+def write_table(path: str, rows: list[ReportRow]) -> None:
+    files.remove(path)
+    if rows:
+        with files.atomic_stream(path) as stream:
+            write_rows(stream, [list(rows[0]), *(list(row.values()) for row in rows)])
+
+
 def class_row(label: str, right: int, predicted: int, true: int) -> ReportRow:
     return {
         "label": label,
@@ -75,17 +83,25 @@ def class_row(label: str, right: int, predicted: int, true: int) -> ReportRow:
     }
 
 
-def for_classes(texts: Sequence[Sequence[str]], names: Sequence[str], true: np.ndarray, verdicts: Verdicts) -> Report:
+def for_classes(
+    texts: Sequence[Sequence[str]],
+    names: Sequence[str],
+    true: np.ndarray,
+    verdicts: Verdicts,
+    positive: int | None = None,
+) -> Report:
     predicted, confidence, _ = verdicts
     counts = [np.bincount(ids, minlength=len(names)).tolist() for ids in (true[true == predicted], predicted, true)]
+    rows = most_confident(true != predicted, confidence)
     mistakes = [
-        _texts_of(texts, row)
+        texts_of(texts, row)
         | {"label": names[true[row]], "predicted_label": names[predicted[row]], "probability": rounded(confidence[row])}
-        for row in most_confident(true != predicted, confidence)
+        for row in rows
     ]
     confusion = collections.Counter((names[a], names[b]) for a, b in zip(true, predicted, strict=True))
-    scores = metrics.class_scores(true, verdicts, len(names))
-    return Report(scores, list(map(class_row, names, *counts)), mistakes, confusion, _constant(confusion.keys()))
+    scores = metrics.class_scores(true, verdicts, len(names), positive)
+    classes = list(map(class_row, names, *counts))
+    return Report(scores, classes, mistakes, confusion, _constant(confusion.keys()), predicted, rows)
 
 
 def for_multi_label(
@@ -97,7 +113,7 @@ def for_multi_label(
     counts = [flags.sum(0).tolist() for flags in (wanted & found, found, wanted)]
     worst = most_confident((wanted != found).ravel(), np.abs(probabilities - 0.5).ravel())
     mistakes = [
-        _texts_of(texts, row)
+        texts_of(texts, row)
         | {
             "label": names[column],
             "mistake": "missed" if wanted[row, column] else "added",
@@ -106,9 +122,9 @@ def for_multi_label(
         for row, column in (divmod(index, len(names)) for index in worst)
     ]
     sets = ([", ".join(itertools.compress(names, row)) or "no label" for row in flags] for flags in (wanted, found))
-    return Report(
-        scores, list(map(class_row, names, *counts)), mistakes, constant=_constant(set(zip(*sets, strict=True)))
-    )
+    classes, constant = list(map(class_row, names, *counts)), _constant(set(zip(*sets, strict=True)))
+    rows = [index // len(names) for index in worst]
+    return Report(scores, classes, mistakes, constant=constant, answers=found, mistake_rows=rows)
 
 
 def for_scores(texts: Sequence[Sequence[str]], true: np.ndarray, predicted: np.ndarray) -> Report:
@@ -117,16 +133,18 @@ def for_scores(texts: Sequence[Sequence[str]], true: np.ndarray, predicted: np.n
     return Report(
         metrics.regression_scores(true, predicted),
         mistakes=[
-            _texts_of(texts, row) | {"score": rounded(true[row]), "predicted_score": rounded(predicted[row])}
+            texts_of(texts, row) | {"score": rounded(true[row]), "predicted_score": rounded(predicted[row])}
             for row in rows
         ],
+        answers=predicted,
+        mistake_rows=rows,
     )
 
 
 def for_choices(texts: Sequence[str], choices: Sequence[Sequence[str]], true: np.ndarray, logits: np.ndarray) -> Report:
     predicted, confidence, losses = Verdicts.of(true, logits)
     mistakes = [
-        _texts_of([texts], row)
+        texts_of([texts], row)
         | {
             "choice": choices[row][true[row]],
             "predicted_choice": choices[row][predicted[row]],
@@ -208,14 +226,14 @@ def _constant(pairs: Set[tuple[str, str]]) -> str | None:
     return predicted.pop() if len(predicted) == 1 < len(true) else None
 
 
-def most_confident(wrong: np.ndarray, confidence: np.ndarray) -> Iterable[int]:
+def most_confident(wrong: np.ndarray, confidence: np.ndarray) -> list[int]:
     rows = np.flatnonzero(wrong)
-    return map(int, rows[np.argsort(-confidence[rows], kind="stable")][:MAX_MISTAKES])
+    return list(rows[np.argsort(-confidence[rows], kind="stable")][:MAX_MISTAKES].tolist())
 
 
 def rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
-def _texts_of(texts: Sequence[Sequence[str]], row: int) -> ReportRow:
+def texts_of(texts: Sequence[Sequence[str]], row: int) -> ReportRow:
     return {name: column[row] for name, column in zip(("text", "text_b"), texts, strict=False)}

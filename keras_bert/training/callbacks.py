@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_bert.feeding.in_memory import Data
 from keras_bert.internals import monitor_mode
 from keras_bert.training.model_metrics import ModelMetrics
 from keras_bert.training.predictor import BatchOutputs
 from keras_bert.training.recipe import Plan
+from keras_bert.training.training_data import TrainingData
 
 _SECONDS_BETWEEN_LINES = 0.5
 
@@ -28,7 +28,7 @@ class TakesTensors(keras.callbacks.Callback):
 class Resumable(TakesTensors):
     """A callback that makes a call of `fit` a run, which can be stopped and taken up again at any step."""
 
-    def resume(self, plan: Plan, rows: Data) -> int:
+    def resume(self, plan: Plan, training: TrainingData) -> int:
         """Restores what an earlier call saved, and returns the number of updates that need not be made."""
         raise NotImplementedError
 

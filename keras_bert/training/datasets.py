@@ -54,13 +54,3 @@ def known_steps(dataset: Dataset, steps_per_epoch: int | None, epochs: int) -> i
     if steps_per_epoch is None:
         return available if available > 0 else None
     return steps_per_epoch if available < 0 or available >= steps_per_epoch * epochs else None
-
-
-def count_batches(dataset: Dataset) -> int | None:
-    """By reading them, as is needed after a `filter`."""
-    if not isinstance(dataset, tf.data.Dataset) or dataset.cardinality() != tf.data.UNKNOWN_CARDINALITY:
-        return None
-    count = sum(1 for _ in dataset)
-    if next(iter(dataset), None) is None:
-        raise InputError("The dataset is empty, or can be read only once. Give fit steps_per_epoch.")
-    return count

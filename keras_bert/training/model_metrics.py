@@ -14,6 +14,7 @@ from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
 from keras_bert.errors import InputError
 from keras_bert.feeding.encoding import ONLY, Targets
 from keras_bert.internals import build_metric
+from keras_bert.scoring.label_space import LabelSpace
 from keras_bert.training import keras_losses, keras_metrics
 from keras_bert.training.keras_losses import LossSpec
 from keras_bert.training.objectives import USUAL_LOSSES, MetricSpec, Objective
@@ -205,10 +206,11 @@ class ModelMetrics:
         return list(logged.values())
 
     @property
-    def classes(self) -> int:
-        """How many a lone output chooses among, if it is trained by the usual loss. Otherwise 0."""
-        labels = self.outputs[ONLY].objective.labels if ONLY in self.outputs else None
-        return labels.size if labels and labels.kind == CLASSES and self.choices.loss is None else 0
+    def usual_labels(self) -> LabelSpace | None:
+        """Those of a lone output that is trained by their usual loss."""
+        objective = self.outputs[ONLY].objective if ONLY in self.outputs else None
+        is_usual = objective and not (objective.loss or self.choices.loss or self.default_loss)
+        return objective.labels if objective and is_usual else None
 
     @property
     def has_static_shapes(self) -> bool:

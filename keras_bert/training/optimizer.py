@@ -53,6 +53,7 @@ class BertAdam(SummedGradientOptimizer):
         self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
         self.schedule = learning_rate if isinstance(learning_rate, WarmupLinearDecay) else None
         self._has_warned = False
+        self.set_unit([], 1.0)
         self.max_grad_norm = max_grad_norm
         self.bias_correction = bias_correction
         self.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
@@ -89,8 +90,17 @@ class BertAdam(SummedGradientOptimizer):
                 "Give fit steps_per_epoch, or create_optimizer num_train_steps."
             )
 
-    def after_sum(self, gradients: list[tf.Tensor]) -> list[tf.Tensor]:
+    def set_unit(self, variables: list[keras.Variable], unit: float) -> None:
+        """These variables are updated as if they were divided by `unit`, as a head that answers in dollars must be."""
+        self._unit, self._paths_with_unit = unit, frozenset(variable.path for variable in variables)
+
+    def _unit_of(self, variable: tf.Variable) -> float | None:
+        return self._unit if self.path_of(variable) in self._paths_with_unit else None
+
+    def after_sum(self, gradients: list[tf.Tensor], variables: list[tf.Variable]) -> list[tf.Tensor]:
         self.warn_once_of_no_length()
+        units = map(self._unit_of, variables)
+        gradients = [gradient * unit if unit else gradient for gradient, unit in zip(gradients, units, strict=True)]
         return list(tf.clip_by_global_norm(gradients, self.max_grad_norm)[0]) if self.max_grad_norm else gradients
 
     def step_constants(self, learning_rate: tf.Tensor) -> _Constants:
@@ -111,6 +121,8 @@ class BertAdam(SummedGradientOptimizer):
         index, scalars = self.index_of(variable), constants.of_kernel
         if self.weight_decay and self.decays(variable):
             variable.assign(variable * tf.cast(constants.decay_factor, variable.dtype), read_value=False)
+        if unit := self._unit_of(variable):
+            scalars = scalars | {"lr": scalars["lr"] * unit}
         if variable.dtype != tf.float32:
             scalars = {name: tf.cast(value, variable.dtype) for name, value in scalars.items()}
         tf.raw_ops.ResourceApplyAdam(

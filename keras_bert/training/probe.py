@@ -1,116 +1,180 @@
-"""Starting a head of classes from a linear probe, where the frozen encoder already knows the task."""
+"""Setting a classifier's head from its examples: a linear probe to start with, and thresholds to end with."""
 
+import dataclasses
 import logging
-import warnings
+from typing import NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy import stats
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
 
 from keras_bert.cores import one_blas_thread
-from keras_bert.feeding.in_memory import Data
+from keras_bert.datafiles.label_cells import REGRESSION
 from keras_bert.layers.pooling import mean_over_tokens
+from keras_bert.scoring.calibration import label_thresholds
 from keras_bert.text.packing import Inputs
-from keras_bert.training.predictor import joined
+from keras_bert.training import linear
+from keras_bert.training.linear import Labels, Linear
+from keras_bert.training.recipe import KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
 from keras_bert.training.strategy import from_chief
+from keras_bert.training.training_data import MOST_CLASSES, Sample
 
 logger = logging.getLogger(__name__)
 
-MOST_EXAMPLES, MOST_CLASSES = 12_000, 1000
 DEVIATION = 0.5  # Of the features. The pooler's tanh is nearly linear there.
-_WORTH_HAVING = 0.7  # Of the loss of guessing by frequency. A probe that does worse is only sure of its mistakes.
-_ABSENT = -10.0  # The logit of a class that has no example.
-_FOLDS = 3
-_C_ALONE, _C_TO_START = 30, 5  # Inverse penalties. A head that is sure of its examples teaches the encoder little.
+# Inverse penalties. A head that is sure of its examples teaches the encoder little, so it starts unsure unless the
+# frozen vectors already know the task: unless their loss, cross-validated, is under that share of a constant's.
+C_ALONE, _C_SURE, _C_UNSURE = 30.0, 5.0, 0.3
+_KNOWS_THE_TASK = 0.7
+_FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
 
-def _length(features: np.ndarray) -> float:
-    """What to divide by, so that the penalty means the same for any width."""
-    return float(np.linalg.norm(features, axis=1).mean()) or 1.0
+class Features(NamedTuple):
+    """What a head would read of some examples, with the map that gives it: into the pooler, or else out of it."""
+
+    values: np.ndarray
+    map: Linear
+    is_poolers: bool
 
 
-def knows_the_task(features: np.ndarray, labels: np.ndarray) -> bool:
-    """By cross-validation."""
-    classes, numbers, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    if len(classes) < 2 or np.sort(counts)[-2] < _FOLDS:
-        return False
-    folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=0)
-    regression = LogisticRegression(C=_C_ALONE, max_iter=200)
-    with warnings.catch_warnings(action="ignore"), one_blas_thread():  # Of rare classes, and of stopping early.
-        found = cross_val_predict(regression, features / _length(features), numbers, cv=folds, method="predict_proba")
-    loss = -np.log(np.maximum(found[np.arange(len(labels)), numbers], 1 / len(labels))).mean()
-    return bool(loss < _WORTH_HAVING * stats.entropy(counts))
+def knows_the_task(features: np.ndarray, labels: Labels) -> bool:
+    rows = np.random.default_rng(0).permutation(len(features))[:_MOST_TO_VALIDATE]
+    features, labels = features[rows], labels.take(rows)
+    found = linear.out_of_fold(features, labels, C_ALONE if labels.kind != REGRESSION else _C_SURE, _FOLDS)
+    return labels.loss(found) < _KNOWS_THE_TASK * labels.loss(np.broadcast_to(labels.constant(), found.shape))
 
 
-def fit(
-    features: np.ndarray, labels: np.ndarray, weights: np.ndarray | None, num_classes: int, c: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel and bias of a logistic regression, as a dense layer holds them."""
-    with warnings.catch_warnings(action="ignore"), one_blas_thread():
-        fitted = LogisticRegression(C=c, max_iter=200).fit(features / _length(features), labels, weights)
-    rows = np.column_stack([fitted.coef_ / _length(features), fitted.intercept_])
-    if len(fitted.classes_) == 2:  # There is then one row, for the second class against the first.
-        rows = np.concatenate([-rows, rows]) / 2
-    kernel, bias = np.zeros([features.shape[1], num_classes], np.float32), np.full(num_classes, _ABSENT, np.float32)
-    kernel[:, fitted.classes_], bias[fitted.classes_] = rows[:, :-1].T, rows[:, -1]
-    return kernel, bias
-
-
-def _standardised(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A matrix and shift that standardise, with dropout's noise counted: it drowns a feature stuck near 1."""
+def _standardised(features: np.ndarray) -> Linear:
+    """With dropout's noise counted: it drowns a feature that is stuck near 1."""
     variance = features.var(0) + _DROPOUT_NOISE * np.mean(features**2, 0)
     scale = DEVIATION / (np.sqrt(variance) + 1e-4)
-    return np.diag(scale), -features.mean(0) * scale
+    return Linear(np.diag(scale), -features.mean(0) * scale)
 
 
-def _towards(given: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and shift that best turn one state into another, standardised. Few rows leave it much as it is."""
+def _towards(given: np.ndarray, wanted: np.ndarray) -> Linear:
+    """What best turns one state into another, standardised. Few rows leave it much as it is."""
     given_scale, wanted_scale = (1 / (each.std(0) + 1e-4) for each in (given, wanted))
     difference = wanted * wanted_scale - given * given_scale
-    correction = Ridge(_RIDGE * given.shape[1]).fit(given * given_scale, difference).coef_.T
+    with one_blas_thread():
+        correction = Ridge(_RIDGE * given.shape[1]).fit(given * given_scale, difference).coef_.T
     matrix = given_scale[:, None] * (np.eye(given.shape[1]) + correction)
     matrix *= DEVIATION / ((given @ matrix).std(0) + 1e-4)
-    return matrix.astype(np.float32), -(given @ matrix).mean(0).astype(np.float32)
+    return Linear(matrix.astype(np.float32), -(given @ matrix).mean(0).astype(np.float32))
 
 
-def start(model: keras.Model, rows: Data) -> bool:
-    """Sets a model's `head`, and BERT's kind of pooler if it may train. Returns whether a probe was worth having.
+def features_of(model: keras.Model, sample: Sample) -> Features:
+    """BERT's pooler reads the first token, and as pre-training leaves it, it loses much of that.
 
-    The pooler reads the first token, and as pre-training leaves it, it loses much of that. It is set to estimate the
-    mean of all tokens' states, which says more of a text.
+    If it may train, it is to be set to estimate the mean of all tokens' states, which says more of a text.
     """
     encoder, pooler = model.encoder, model.encoder.pooler
-    keeps_pooler = not (pooler.trainable and pooler.READS_ONE_TOKEN)
-    chosen = np.random.default_rng(0).permutation(len(rows.y))[:MOST_EXAMPLES]
-    x, labels, *weights = tf.nest.map_structure(lambda column: tf.gather(column, chosen), rows.given())
 
-    def states_of(inputs: Inputs) -> dict[str, tf.Tensor]:
-        encoded = encoder(inputs, training=False)
-        tokens = tf.cast(encoded["sequence_output"], tf.float32)
-        read = tf.cast(encoded["pooled_output"], tf.float32) if keeps_pooler else tokens[:, 0]
-        return {"read": read, "mean": mean_over_tokens(tokens, inputs["input_mask"])}
+    def first_and_mean(inputs: Inputs) -> dict[str, tf.Tensor]:
+        tokens = tf.cast(encoder(inputs, training=False)["sequence_output"], tf.float32)
+        return {"first": tokens[:, 0], "mean": mean_over_tokens(tokens, inputs["input_mask"])}
 
-    logger.info("Encoding %d examples, to try a linear probe as the head's start.", len(chosen))
-    states = joined(model.predict_batches(x, instead=states_of))
-    matrix, shift = _standardised(states["read"]) if keeps_pooler else _towards(states["read"], states["mean"])
-    features = states["read"] @ matrix + shift
-    features = features if keeps_pooler else np.asarray(pooler.activation(features))
-    is_wanted = len(np.unique(labels)) > 1 and (not pooler.trainable or knows_the_task(features, labels.numpy()))
-    if not from_chief(model.distribute_strategy, np.array(is_wanted, np.float32)):
-        return False
+    logger.info("Encoding %d examples, to start the head as a linear probe.", len(sample.labels.targets))
+    reads_first_token = pooler.READS_ONE_TOKEN and model.max_windows == 1 and not model.config.causal
+    if not (pooler.trainable and reads_first_token):
+        scaling = _standardised(pooled := sample.outputs(model, instead=model.pooled))
+        return Features(scaling(pooled), scaling, is_poolers=False)
+    states = sample.outputs(model, instead=first_and_mean)
+    towards = _towards(states["first"], states["mean"])
+    return Features(np.asarray(pooler.activation(towards(states["first"]))), towards, is_poolers=True)
 
-    weights = [each.numpy() / each.numpy().mean() for each in weights]
-    c = _C_TO_START if encoder.trainable_weights else _C_ALONE
-    kernel, bias = fit(features, labels.numpy(), next(iter(weights), None), model.head.units, c)
-    if keeps_pooler:
-        values = {model.head: (matrix @ kernel, bias + shift @ kernel)}
+
+def set_head(model: keras.Model, features: Features, head: Linear) -> None:
+    """`head` reads the features."""
+    if features.is_poolers:
+        _assign(model, model.encoder.pooler, features.map)
+    _assign(
+        model,
+        model.head,
+        head if features.is_poolers else Linear(features.map.kernel @ head.kernel, head(features.map.bias)),
+    )
+
+
+def _assign(model: keras.Model, layer: keras.Layer, weights: Linear) -> None:
+    layer.set_weights([from_chief(model.distribute_strategy, np.asarray(each, np.float32)) for each in weights])
+
+
+def start(model: keras.Model, plan: Plan, sample: Sample) -> Plan:
+    """Sets a classifier's head for these examples, and says in the plan how."""
+    labels, is_new = sample.labels, model.has_new_head()
+    if model.model_metrics.choices.loss is not None and not _means_the_usual(labels):
+        return dataclasses.replace(plan, head_start=RANDOM_HEAD if is_new else KEPT_HEAD)
+    if labels.kind == REGRESSION and not plan.loss:
+        deviation = from_chief(model.distribute_strategy, labels.targets.std())
+        plan = dataclasses.replace(plan, score_unit=float(f"{deviation:.3g}") or None)
+    if is_new:
+        return dataclasses.replace(plan, head_start=_start_new_head(model, sample, plan.score_unit or 1.0))
+    if plan.score_unit:
+        _convert_scores(model, sample)
+    elif (model.untaught() & ~sample.is_absent).any():
+        _start_new_classes(model, sample)
+    return dataclasses.replace(plan, head_start=KEPT_HEAD)
+
+
+def _means_the_usual(labels: Labels) -> bool:
+    """Under a loss of the user's own, labels between 0 and 1 may stand for anything, and so may the logits."""
+    if labels.kind == REGRESSION:
+        return bool(labels.targets.min() < 0 or labels.targets.max() > 1)
+    return bool(np.isin(labels.targets, (0, 1)).all())
+
+
+def _start_new_head(model: keras.Model, sample: Sample, unit: float) -> str:
+    """If the examples give none, the head is random and has their mean as its bias."""
+    labels = sample.labels
+    if labels.targets.shape[1] > MOST_CLASSES or not np.ptp(labels.targets, axis=0).any():
+        _assign(model, model.head, Linear(model.head.get_weights()[0] * unit, labels.constant()))
+        return RANDOM_HEAD
+    features = features_of(model, sample)
+    standard = Labels(labels.kind, labels.targets / unit, labels.weights)
+    if not model.encoder.trainable_weights:
+        c = _C_SURE if labels.kind == REGRESSION else C_ALONE
     else:
-        values = {model.head: (kernel, bias), pooler: (matrix, shift)}
-    for layer, arrays in values.items():
-        layer.set_weights([from_chief(model.distribute_strategy, array) for array in arrays])
-    return True
+        c = _C_SURE if knows_the_task(features.values, standard) else _C_UNSURE
+    kernel, bias = linear.fit(features.values, standard, c)
+    set_head(model, features, Linear(kernel * unit, bias * unit))
+    return PROBE
+
+
+def _start_new_classes(model: keras.Model, sample: Sample) -> None:
+    """Fits them against the classes that the head knows, which stay as they are.
+
+    A known class that has no example gets one that is made up, in the direction of its weights. Nothing else would
+    keep a new class from taking its texts.
+    """
+    head, is_known, labels = Linear(*model.head.get_weights()), ~model.untaught(), sample.labels
+    features, counts = sample.outputs(model, instead=model.pooled), labels.weights @ labels.targets
+    is_new, unseen = ~is_known & ~sample.is_absent, np.flatnonzero(is_known & sample.is_absent)
+    means = (labels.targets.T * labels.weights @ features)[counts > 0] / counts[counts > 0, None]
+    directions = normalize(head.kernel.T - head.kernel[:, is_known].mean(1))[unseen]
+    features = np.vstack([features, means.mean(0) + np.linalg.norm(means - means.mean(0), axis=1).mean() * directions])
+    targets = np.vstack([labels.targets, unseen[:, None] == np.arange(len(counts))])
+    weights = np.append(labels.weights, np.full(len(unseen), counts[counts > 0].mean()))
+    ordered = Labels(labels.kind, np.hstack([targets[:, is_known], targets[:, is_new]]), weights)
+    head.kernel[:, is_new], head.bias[is_new] = linear.fit(
+        features, ordered, C_ALONE, given=head(features)[:, is_known]
+    )
+    _assign(model, model.head, head)
+
+
+def _convert_scores(model: keras.Model, sample: Sample) -> None:
+    """A trained head that misses by more than a constant would answers in other units, so it is given these."""
+    labels, scores = sample.labels, sample.outputs(model)
+    if labels.loss(scores) > labels.loss(labels.constant()):
+        line, (kernel, bias) = linear.fit(scores, labels, C_ALONE), model.head.get_weights()
+        _assign(model, model.head, Linear(kernel @ line.kernel, line(bias)))
+
+
+def fold_in_thresholds(model: keras.Model, sample: Sample) -> None:
+    """Into each label's bias, so that a logit above 0 chooses the label for every reader of the model."""
+    if np.isin(sample.labels.targets, (0, 1)).all():
+        kernel, bias = model.head.get_weights()
+        thresholds = label_thresholds(sample.labels.targets, sample.outputs(model))
+        _assign(model, model.head, Linear(kernel, bias - thresholds))

@@ -11,10 +11,11 @@ import tensorflow as tf
 
 from keras_bert.errors import InputError
 from keras_bert.families.family import family_of
-from keras_bert.feeding.feeder import Feeder, can_be_read_twice, is_in_memory
+from keras_bert.feeding.feeder import can_be_read_twice, is_in_memory
 from keras_bert.feeding.in_memory import Data
 from keras_bert.training import devices
 from keras_bert.training.optimizer import BertAdam, create_optimizer
+from keras_bert.training.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ RANDOM_HEAD, KEPT_HEAD, PROBE = "a random head", "the head as it is", "a head th
 
 _ORIGINAL_EPOCHS, _MOST_EPOCHS = 3, 20
 _BASE_RATE, _BASE_WIDTH, _BASE_DEPTH = 2e-5, 768, 12  # The paper's choice for BERT-base on small sets.
-_LORA_FACTOR, _HIGHEST_RATE = 20, 3e-3
+_LORA_FACTOR, _MOST_BOOST, _HIGHEST_RATE = 20, 3, 3e-3
 _BASE_TOKENS = {False: 32 * 128, True: 32 * 512}  # In a micro-batch of BERT-base, without and with an accelerator.
 _ALWAYS_FITS = 100_000  # Tokens.
 _SAMPLED_BATCHES = 32
@@ -47,6 +48,8 @@ class Plan:
     max_grad_norm: float = 1.0
     head_start: str | None = None
     loss: str | None = None  # In place of the task's usual one.
+    score_unit: float | None = None  # Scores are learned as if they were divided by it.
+    absent_labels: list[int] | None = None  # Those that have no example. Training leaves them as they are.
     order_seed: int | None = None  # For shuffling, in place of the model's own seed.
 
     def __post_init__(self) -> None:
@@ -57,6 +60,10 @@ class Plan:
                 raise InputError(f"{name} must be at least {least}, but is {value}.")
         if self.warmup_proportion > 1:
             raise InputError(f"warmup_proportion is a share of the updates, up to 1, but is {self.warmup_proportion}.")
+
+    @property
+    def is_automatic(self) -> bool:
+        return self.recipe == AUTO and self.optimizer is not None
 
     def or_else(self, other: "Plan") -> "Plan":
         """With the other's value wherever this one has None."""
@@ -80,35 +87,32 @@ _OPTIMIZER_SETTINGS = ("warmup_proportion", "decay_proportion", "weight_decay", 
 PYTHON_SETTINGS = ("learning_rate", "bias_correction", *_OPTIMIZER_SETTINGS)  # Keywords of `compile`.
 
 
-def make_plan(model: keras.Model, plan: Plan, feeder: Feeder, data: Data, steps_per_epoch: int | None) -> Plan:
+def make_plan(model: keras.Model, plan: Plan, training: TrainingData) -> Plan:
     """Fills in what the user left open. If that includes the head's start, it also starts the head.
 
-    Args:
-        model: A task.
-        plan: What the user set, or all that a resumed run began with.
-        feeder: For `data`.
-        data: Rows as the feeder gives them, or a dataset or stream.
-        steps_per_epoch: If the user set it.
+    `plan` is what the user set, or all that a resumed run began with.
     """
+    feeder, data = training.feeder, training.data
 
     def batches() -> tf.data.Dataset:
         return feeder.endless(data, order_seed(model, plan), 0) if is_in_memory(data.x) else feeder.dataset(data)
 
+    can_read = training.can_be_read_again if plan.optimizer else can_be_read_twice(data.x)
     if plan.gradient_accumulation_steps is None:
-        is_sampled = plan.recipe == AUTO and can_be_read_twice(data.x)
-        parts = micro_batches(model, batches) if is_sampled else 1
+        parts = micro_batches(model, batches) if plan.recipe == AUTO and can_read else 1
         plan = dataclasses.replace(plan, gradient_accumulation_steps=parts)
-    if steps_per_epoch or plan.optimizer is None or not can_be_read_twice(data.x):
+    if training.steps_per_epoch or plan.optimizer is None or not can_read:
         plan = plan.or_else(Plan(num_train_epochs=1, optimizer=None))
         if (plan.num_train_epochs or 0) % 1:
             raise InputError("epochs must be a whole number with steps_per_epoch, a stream or your own optimizer.")
     if plan.optimizer is None:
         return plan
 
-    if plan.recipe == AUTO and is_in_memory(data.x):
-        plan = plan.or_else(Plan(head_start=plan.head_start or model.start_head(data), loss=model.loss_for(data)))
+    if plan.recipe == AUTO:
+        plan = plan.or_else(Plan(loss=model.loss_for(training)))
+    plan = plan if plan.head_start else model.start_head(plan, training)
     plan = plan.or_else(Plan(head_start=RANDOM_HEAD if model.has_new_head() else KEPT_HEAD))
-    plan = _with_length(model, plan, steps_per_epoch or feeder.count_batches(data))
+    plan = _with_length(model, plan, training.batches_per_epoch)
     plan = dataclasses.replace(plan, learning_rate=learning_rate(model, plan))
     updates = f", {plan.num_train_steps} updates" if plan.num_train_steps else ""
     name = "automatic" if plan.recipe == AUTO else "original"
@@ -120,7 +124,8 @@ def learning_rate(model: keras.Model, plan: Plan) -> float:
     """The automatic recipe takes BERT-base's rate, and scales it up for a narrower or shallower model.
 
     Adam moves every weight by about the rate, and fewer weights change the output less. Adapters, and a random head on
-    a frozen encoder, start from nothing and are all that learns, so they need far more.
+    a frozen encoder, start from nothing and are all that learns, so they need far more. On data too tiny for
+    the usual number of updates, each is made larger.
     """
     if plan.learning_rate is not None:
         return plan.learning_rate
@@ -132,6 +137,8 @@ def learning_rate(model: keras.Model, plan: Plan) -> float:
         return _HIGHEST_RATE
     size = config.hidden_size / _BASE_WIDTH * math.sqrt(config.num_hidden_layers / _BASE_DEPTH)
     rate = _BASE_RATE * family_of(config.family).rate_factor / size * lora_factor
+    if plan.head_start == PROBE and plan.num_train_epochs == _MOST_EPOCHS and plan.num_train_steps:
+        rate *= min(max(math.sqrt(model.LEAST_UPDATES / plan.num_train_steps), 1), _MOST_BOOST)
     return float(f"{min(rate, _HIGHEST_RATE):.2g}")
 
 
@@ -167,16 +174,3 @@ def micro_batches(model: keras.Model, batches: Callable[[], tf.data.Dataset]) ->
     if parts > 1:
         logger.info("Each batch is split into %d micro-batches, to save memory.", parts)
     return parts
-
-
-def warn_if_undertrained(model: keras.Model, logs: dict[str, float]) -> None:
-    """By the last training loss and accuracy: the model still guesses, or is right far more often than it is sure."""
-    num_classes = model.model_metrics.classes
-    if num_classes < 2 or not logs.get("accuracy"):
-        return
-    is_guessing = logs["loss"] > 0.9 * math.log(num_classes)
-    if is_guessing or logs["accuracy"] - math.exp(-logs["loss"]) > 0.3:
-        advice = "Give it more epochs or a higher learning rate, or leave both to the automatic recipe."
-        if not model.encoder.trainable_weights:
-            advice = "Freeze fewer layers, or use LoRA."
-        logger.warning("Training ended at a loss of %.2f, so the model is undertrained. %s", logs["loss"], advice)

@@ -123,6 +123,8 @@ class Step:
                 for name, metrics in self.model_metrics.outputs.items()
             )
             shares = self.model.distribute_strategy.num_replicas_in_sync * self.parts
+            if unit := self.model.plan.score_unit:  # The usual loss is a squared error. Most others are distances.
+                loss /= unit**2 if self.model_metrics.usual_labels else unit
             loss = self.model.optimizer.scale_loss(loss + sums[_PENALTY] / shares)
         return [None if each is None else tf.convert_to_tensor(each) for each in tape.gradient(loss, variables)]
 

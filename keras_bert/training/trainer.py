@@ -23,7 +23,7 @@ from keras_bert.feeding.in_memory import Data, count_examples
 from keras_bert.internals import PrebuiltModel, is_validation_pass
 from keras_bert.layers.packed import TokenBudget
 from keras_bert.training import callbacks as fit_callbacks
-from keras_bert.training import datasets, devices, keras_optimizers, truncation, xla
+from keras_bert.training import datasets, devices, diagnosis, keras_optimizers, truncation, xla
 from keras_bert.training import recipe as recipes
 from keras_bert.training.callbacks import Callbacks, Resumable
 from keras_bert.training.keras_losses import LossSpec
@@ -34,6 +34,7 @@ from keras_bert.training.predictor import Arrays, BatchOutputs, Predictor, joine
 from keras_bert.training.recipe import Plan
 from keras_bert.training.runner import StepRunner
 from keras_bert.training.step import Step
+from keras_bert.training.training_data import TrainingData
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +124,7 @@ class Trainer(PrebuiltModel):
         if self.run_eagerly and jit_compile is True:
             logger.warning("jit_compile is turned off by run_eagerly.")
         self.jit_compile = False if self.run_eagerly else jit_compile
-        self.model_metrics, self._derived = model_metrics, None
+        self.model_metrics, self._derived, self.plan = model_metrics, None, Plan()
         self.gradient_accumulation_steps = plan.gradient_accumulation_steps or 1
 
     def _plan_named(self, recipe: str | None, parts: int | None, settings: dict[str, Any]) -> Plan:
@@ -231,16 +232,17 @@ class Trainer(PrebuiltModel):
             truncation.warn_once(self, data.x)
         feeder = feeder.weighing(class_weight, data)
 
-        steps = kwargs.pop("steps_per_epoch", None)
+        training = TrainingData(feeder, data, steps := kwargs.pop("steps_per_epoch", None))
         asked = dataclasses.replace(self._asked, num_train_epochs=epochs) if epochs is not None else self._asked
-        self._follow(plan := recipes.make_plan(self, asked, feeder, data, steps))
+        self._follow(plan := recipes.make_plan(self, asked, training))
         callbacks = fit_callbacks.as_list(kwargs.pop("callbacks", None))
+        run = next((each for each in callbacks if isinstance(each, Resumable)), None)
         epochs, first_step = math.ceil(plan.num_train_epochs or 0), 0
         if is_in_memory(data.x) and plan.num_train_steps and shuffle and not steps:
             # Whole batches, with the epochs laid end to end, as the original trains.
             steps = math.ceil(count_examples(data.x) / feeder.batch_size)
-            if run := next((each for each in callbacks if isinstance(each, Resumable)), None):
-                first_step = run.resume(plan, data)
+            if run:
+                first_step = run.resume(plan, training)
                 epochs, steps = 1, plan.num_train_steps - first_step
             skipped = first_step + kwargs.get("initial_epoch", 0) * steps
             dataset = feeder.endless(data, recipes.order_seed(self, plan), skipped)
@@ -255,7 +257,13 @@ class Trainer(PrebuiltModel):
         if held_out is not None:
             kwargs["validation_data"] = self._to_evaluate(held_out, validation_batch_size or batch_size)
         kwargs |= {"epochs": epochs, "steps_per_epoch": steps}
-        return self._run_epochs(dataset, first_step, callbacks, streams.is_stream(x), kwargs)
+        history = self._run_epochs(dataset, first_step, callbacks, training, kwargs)
+        sample = training.sample if is_in_memory(x) or plan.is_automatic else None
+        last_logs = {name: values[-1] for name, values in history.history.items()}
+        diagnosis.warn_if_useless(self, asked, sample.labels if sample else None, last_logs)
+        if not run:  # A run first goes back to its best weights.
+            self.finish_head(training)
+        return history
 
     def _ready_to_train(self, data: Data, batch_size: int | None) -> tuple[Data, Feeder]:
         if not self.compiled or self.optimizer is None:
@@ -267,22 +275,29 @@ class Trainer(PrebuiltModel):
         return data, self.feeder(batch_size)
 
     def _follow(self, plan: Plan) -> None:
-        self.plan = plan
-        if plan.gradient_accumulation_steps != self.gradient_accumulation_steps:
-            self.gradient_accumulation_steps, self.train_function = plan.gradient_accumulation_steps or 1, None
+        traced = self.gradient_accumulation_steps, self.plan.score_unit, self.plan.absent_labels
+        self.plan, self.gradient_accumulation_steps = plan, plan.gradient_accumulation_steps or 1
+        if traced != (self.gradient_accumulation_steps, plan.score_unit, plan.absent_labels):
+            self.train_function = None
         if plan.loss != self.model_metrics.default_loss:
             self._refresh_objectives(plan.loss)
-        if plan.optimizer and (schedule := keras_optimizers.inner_optimizer(self.optimizer).schedule):
-            schedule.set_peak(plan.learning_rate)
+        if plan.optimizer and (optimizer := keras_optimizers.inner_optimizer(self.optimizer)).schedule:
+            optimizer.schedule.set_peak(plan.learning_rate)
+            optimizer.set_unit(self.head.weights if plan.score_unit else [], plan.score_unit or 1.0)
 
     def _run_epochs(
-        self, dataset: datasets.Dataset, first_step: int, callbacks: list[Any], is_stream: bool, options: dict[str, Any]
+        self,
+        dataset: datasets.Dataset,
+        first_step: int,
+        callbacks: list[Any],
+        training: TrainingData,
+        options: dict[str, Any],
     ) -> keras.callbacks.History:
         """Tells the runner and the schedule how long training will be, and hands over to Keras's loop."""
         epochs, known = options["epochs"], datasets.known_steps(dataset, options["steps_per_epoch"], options["epochs"])
         steps = known or options["steps_per_epoch"]
-        if steps is None and follows_fit(self.optimizer) and not is_stream:
-            steps = datasets.count_batches(dataset)
+        if steps is None and follows_fit(self.optimizer) and not is_in_memory(training.data.x):
+            steps = int(training.batches_per_epoch or 0) or None
         total = self.plan.num_train_steps or (steps and steps * epochs)
         runner = self.make_train_function()
 
@@ -298,11 +313,10 @@ class Trainer(PrebuiltModel):
         try:
             with fit_callbacks.with_monitor_modes(callbacks, self.model_metrics):
                 dataset = datasets.distributed(self, dataset)
-                history = super().fit(dataset, shuffle=False, callbacks=everyone, **options)
+                return super().fit(dataset, shuffle=False, callbacks=everyone, **options)
         finally:
             runner.expect(None)
-        recipes.warn_if_undertrained(self, {name: each[-1] for name, each in history.history.items()})
-        return history
+            self._follow(dataclasses.replace(self.plan, absent_labels=None))
 
     def _to_evaluate(self, data: Data, batch_size: int | None) -> datasets.Dataset:
         feeder = self.feeder(batch_size)

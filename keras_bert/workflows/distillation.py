@@ -54,6 +54,7 @@ def distill(
     if dev and (dev.labels if isinstance(dev, Examples) else dev.tags) is None:
         raise InputError(f"{dev.name} has no labels, so it cannot be scored.")
     settings = teacher.settings() | _pair_setting(teacher, data)
+    settings.pop("threshold", None)  # It holds only for the model that it was set on.
     if job.max_seq_length:
         settings["max_seq_length"] = job.max_seq_length
     with job.workspace.locked():

@@ -70,9 +70,9 @@ def run_embedder(
             job.fit(model, x, y, dev)
         results = {}
         if isinstance(dev, Collection) and search.reranker:
-            results = job.write_report(search.score_reranked(model, dev), dev.name)
+            results = job.write_report(model, search.score_reranked(model, dev), dev.name)
         elif dev:
-            results = job.write_report(model.score(dev), dev.name)
+            results = job.write_report(model, model.score(dev), dev.name)
         job.workspace.keep_private()
         if test and search.corpus:
             search.write_matches(model, test, job.workspace.path(MATCHES))

@@ -12,6 +12,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.loading import model_class
 from keras_bert.models.task import BertTask
+from keras_bert.runs import model_card
 from keras_bert.runs.history import Scores, Selection
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.output_names import LEARNING_CURVE, OF_PREDICTION, RESULTS
@@ -19,7 +20,8 @@ from keras_bert.runs.run import Run, RunOptions, digest
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import plots
 from keras_bert.scoring.label_space import LabelSpace
-from keras_bert.scoring.reports import CLASS_SCORES, MISTAKES, Report
+from keras_bert.scoring.reports import CHANGES, CLASS_SCORES, MISTAKES, Report
+from keras_bert.storage import files
 from keras_bert.training.keras_losses import LossSpec
 from keras_bert.training.recipe import ORIGINAL, Plan
 
@@ -76,7 +78,7 @@ class FineTuning:
                 "--keep_best and --early_stopping_patience need examples to score: pass --do_eval and --eval_file or, "
                 "to run_squad, --do_predict and a --predict_file with answers."
             )
-        outputs = ((RESULTS, CLASS_SCORES, MISTAKES) if dev else ()) + (OF_PREDICTION if test else ())
+        outputs = ((RESULTS, CLASS_SCORES, MISTAKES, CHANGES) if dev else ()) + (OF_PREDICTION if test else ())
         for given in filter(None, (train, dev, test)):
             self.refuse_as_output(given.name, outputs)
         with self.workspace.locked(bool(train)):
@@ -90,15 +92,15 @@ class FineTuning:
                 raise InputError(f"{file} is an input, but has the name of one of this command's outputs. Rename it.")
 
     def load(self, cls: type[M], training: bool, **settings: Any) -> M:
-        """Settings that are None are left as the source stores them."""
+        """Settings that are None are left as the source stores them. `labels_found` are a training file's."""
         spec = self.workspace.starting_point(self.spec, training)
         is_usable = training or (spec.init_checkpoint and (not cls.NEEDS_TRAINING or model_class(spec.stored) is cls))
         if not is_usable:
             raise InputError(
                 f"Neither --output_dir nor --init_checkpoint has a trained {cls.__name__}. Pass --do_train."
             )
-        if settings.get("label_names") and issubclass(cls, LabelledTask):
-            settings["label_names"] = self._known_names(cls, spec, LabelSpace(settings["label_names"]))
+        if (found := settings.pop("labels_found", None)) and issubclass(cls, LabelledTask):
+            settings.setdefault("label_names", self._known_names(cls, spec, LabelSpace(found)))
         # A run keeps the length that it began with, even if the source's default is another by now.
         length = self.max_seq_length or (self.workspace.recorded("max_seq_length", int) if training else None)
         model = self.workspace.build(spec, cls, training, max_seq_length=length, **settings)
@@ -109,7 +111,7 @@ class FineTuning:
         return model
 
     def _known_names(self, cls: type[LabelledTask], spec: ModelSpec, found: LabelSpace) -> tuple[str, ...]:
-        """A file's labels have no order of their own, so a head that has the same ones keeps its order and spelling."""
+        """A model that knows some of a file's labels keeps all of its own, in their order and spelling."""
         known = found
         if recorded := self.workspace.recorded("label_names", list[str]):
             known = LabelSpace(recorded)
@@ -117,7 +119,7 @@ class FineTuning:
                 return known.output_names
         elif spec.init_checkpoint and cls.is_stored_in(stored := spec.stored):
             known = cls.stored_labels(stored.renamed(cls.OTHER_TENSOR_NAMES))
-        return known.output_names if known.names and found.order_in(known) is not None else found.output_names
+        return (known.then(found) if known.names and found.shares_classes_with(known) else found).output_names
 
     def fit(
         self,
@@ -156,6 +158,7 @@ class FineTuning:
             run.compile(self.plan, **{"loss": loss, "metrics": []} if loss else {})
             model.fit(x, y, self.options.train_batch_size, class_weight=self.class_weight, callbacks=[run], verbose=0)
             run.finish(last_change)
+        model_card.write(self.workspace, model, {})
         if dev and run.history.losses and self.workspace.is_chief and plots.available():
             run.history.plot(self.workspace.path(LEARNING_CURVE))
 
@@ -172,7 +175,7 @@ class FineTuning:
             metric, self.options.eval_steps or 0, self.early_stopping_patience, digest([contents.encode()])
         )
 
-    def write_report(self, report: Report, name: str) -> Scores:
+    def write_report(self, model: BertTask, report: Report, name: str) -> Scores:
         """Writes `eval_results.txt`, under the original's keys, and the report's other files."""
         results = {f"eval_{key}": value for key, value in report.scores.items()}
         results["global_step"] = self.workspace.global_step
@@ -182,4 +185,6 @@ class FineTuning:
         if self.workspace.is_chief:
             report.write(self.workspace.output_dir)
             report.warn_of_one_class(name)
+        if files.gfile.exists(self.workspace.path(model_card.CARD)):
+            model_card.write(self.workspace, model, report.scores)
         return results

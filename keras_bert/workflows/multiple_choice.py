@@ -32,7 +32,7 @@ def run_multiple_choice(
             truncation.report_file(model, (examples.texts, examples.choices), examples.name)
         if train:
             job.fit(model, (train.texts, train.choices), train.labels, dev)
-        results = job.write_report(model.score(dev, job.eval_batch_size), dev.name) if dev else {}
+        results = job.write_report(model, model.score(dev, job.eval_batch_size), dev.name) if dev else {}
         if test:
             write_from_logits(job, model, test, finish, {"predicted_label": 0, "probability": 1.0})
         return results

@@ -61,7 +61,7 @@ def run_squad(
         if not test:
             return {}
         found = model.candidates(*squad.texts_of(test.questions), job.predict_batch_size)
-        results = job.write_report(model.score(dev, found=found), dev.name) if dev else {}
+        results = job.write_report(model, model.score(dev, found=found), dev.name) if dev else {}
         if job.workspace.is_chief:
             _write(model, test, found, job.workspace)
         return results

@@ -46,7 +46,7 @@ def run_tagger(
             examples.require_tags()
     with job.opened(train, dev, test):
         unit = job.workspace.recorded("unit", str) or (PIECE if isinstance(train, SpannedText) else WORD)
-        settings = {"label_names": train.label_names, "unit": unit} if train else {}
+        settings = {"labels_found": train.label_names, "unit": unit} if train else {}
         model = job.load(BertTagger, bool(train), doc_stride=doc_stride, **settings)
         first_to_predict = next(test.parts()) if test and isinstance(test.file, ConllFile) else None
         for examples in filter(None, (train, dev, first_to_predict)):
@@ -58,7 +58,7 @@ def run_tagger(
             columns = train.sentences, train.require_tags()
             x, y = map(train.join_documents, columns) if document_context else columns
             job.fit(model, x, y, dev, score)
-        results = job.write_report(score(), dev.name) if dev else {}
+        results = job.write_report(model, score(), dev.name) if dev else {}
         if test:
             _predict(job, model, test, document_context)
         return results

@@ -71,7 +71,7 @@ def test_training(table, models, tmp_path):
     flags = {"init_checkpoint": models / "embedder", "output_dir": tmp_path / "out", "train_file": table}
 
     def trained_on(name, **more):
-        return handed_to("keras_bert.workflows.fine_tuning.FineTuning.run", name, do_train=True, **flags, **more)[1]
+        return handed_to("keras_bert.workflows.fine_tuning.FineTuning.opened", name, do_train=True, **flags, **more)[0]
 
     assert trained_on("run_classifier").texts == (TEXTS,)
     assert trained_on("run_tagger", label_column="spans").texts == TEXTS

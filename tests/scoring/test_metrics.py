@@ -71,10 +71,18 @@ def test_multi_label_scores_agree_with_scikit_learn():
 
 def test_glue_scores():
     labels, logits = np.array([1, 1, 1, 0, 0]), np.log([[0.2, 0.8]] * 2 + [[0.8, 0.2]] * 3)
-    scores = metrics.class_scores(labels, metrics.Verdicts.of(labels, logits), 2)
+    scores = metrics.class_scores(labels, metrics.Verdicts.of(labels, logits), 2, positive=1)
     loss = -(4 * np.log(0.8) + np.log(0.2)) / 5
     assert scores == pytest.approx(
-        {"accuracy": 0.8, "f1": 0.8, "matthews": 4 / 6, "loss": loss, "calibration_error": 0}, abs=1e-6
+        {
+            "accuracy": 0.8,
+            "f1": 0.8,
+            "matthews": 4 / 6,
+            "loss": loss,
+            "calibration_error": 0,
+            "average_precision": 2 / 3 + 1 / 3 * 3 / 5,
+        },
+        abs=1e-6,
     )
-    scores = metrics.regression_scores(np.array([1.0, 2, 3]), np.array([[1.0], [2], [9]]))
+    scores = metrics.regression_scores(np.array([1.0, 2, 3]), np.array([1.0, 2, 9]))
     assert scores == pytest.approx({"loss": 12, "spearman": 1, "pearson": 8 / np.sqrt(76)})

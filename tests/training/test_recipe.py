@@ -17,6 +17,8 @@ import keras_bert as kb
 from keras_bert.feeding.in_memory import Data
 from keras_bert.scoring.calibration import calibration_error
 from keras_bert.training import probe, recipe
+from keras_bert.training.labelling import one_hot
+from keras_bert.training.training_data import TrainingData
 from tests import support
 
 NOUNS = ["cat", "dog", "bird", "fish"]
@@ -43,6 +45,11 @@ def table(path, **columns):
 
 def identity(folder):
     return json.loads((folder / "run.json").read_text())["identity"]
+
+
+def started(model, rows):
+    model.compile()
+    return model.start_head(recipe.Plan("auto"), TrainingData(model.feeder(), rows)).head_start
 
 
 def test_the_rate_follows_the_size_and_what_is_trained():
@@ -86,7 +93,7 @@ def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
     keras.utils.set_random_seed(0)
     model = kb.BertClassifier.from_pretrained(start, label_names=NOUNS)
     rows = model.feeder().rows(Data(texts, labels))
-    assert model.start_head(rows) == recipe.PROBE
+    assert started(model, rows) == recipe.PROBE
     inputs = model.read((tf.constant(texts),))
     encoded, mask = model.encoder(inputs), inputs["input_mask"].numpy()[..., None]
     states = encoded["sequence_output"].numpy()
@@ -98,10 +105,11 @@ def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
     assert likeness(encoded["pooled_output"]) > max(likeness(states[:, 0]) + 0.2, 0.5)
 
 
-def test_features_that_know_nothing_give_no_probe():
+def test_features_that_know_nothing_give_no_sure_probe():
     rng, labels = np.random.default_rng(0), np.arange(120) % 3
     noise = rng.normal(size=[120, 16])
-    assert not probe.knows_the_task(noise, labels) and probe.knows_the_task(noise + 4 * np.eye(16)[labels], labels)
+    assert not probe.knows_the_task(noise, one_hot(labels, 3))
+    assert probe.knows_the_task(noise + 4 * np.eye(16)[labels], one_hot(labels, 3))
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -110,7 +118,7 @@ def test_a_frozen_encoder_gets_a_probe_and_stays_as_it_is(start, classes):
     model = kb.BertClassifier.from_pretrained(start, label_names=[*NOUNS[:classes], "absent"])
     model.encoder.freeze(-1)
     before = support.weights_of(model.encoder)
-    assert model.start_head(model.feeder().rows(Data(list(texts), list(labels)))) == recipe.PROBE
+    assert started(model, model.feeder().rows(Data(list(texts), list(labels)))) == recipe.PROBE
     assert model.classify(list(texts)) == list(labels)
     support.assert_same(support.weights_of(model.encoder), before)
 
@@ -132,7 +140,7 @@ def test_an_undertrained_model_with_a_frozen_encoder_is_told_to_free_it(start, c
     model.encoder.freeze(-1)
     model.compile()
     model.fit(["cat", "cat"], [0, 1], epochs=1, verbose=0)
-    assert "undertrained. Freeze fewer layers" in caplog.text
+    assert "undertrained" in caplog.text and "Freeze fewer layers" in caplog.text
 
 
 def test_a_run_keeps_the_number_of_updates_that_it_began_with(start, tmp_path, monkeypatch):
@@ -268,7 +276,7 @@ def test_the_command_calibrates_on_rows_that_it_does_not_train_on(start, tmp_pat
     texts, labels = nouns(120)
     file = table(tmp_path / "t.jsonl", text=texts, label=labels)
     flags = {"init_checkpoint": start, "output_dir": tmp_path / "out", "eval_file": file, "do_eval": True}
-    assert "--calibrate needs --do_train" in refused("run_classifier", calibrate=True, **flags)
+    assert "need --do_train" in refused("run_classifier", calibrate=True, **flags)
     support.command("run_classifier", calibrate=True, train_file=file, do_train=True, num_train_epochs=1, **flags)
     assert "Calibrated on 12 held-out rows" in capsys.readouterr().err
     assert identity(tmp_path / "out")["data"].startswith("108 training rows")

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import special
 from sklearn import metrics
 
 import keras_bert as kb
@@ -86,12 +87,12 @@ def test_a_model_that_predicts_one_class_gets_a_warning(tmp_path, tokenizer, cap
 
 def test_reports_for_several_labels_and_for_scores():
     true, probabilities = np.array([[1, 0], [1, 1], [0, 0]]), np.array([[0.9, 0.6], [0.2, 0.7], [0.1, 0.4]])
-    report = reports.for_multi_label([["a", "b", "c"]], ["x", "y"], true, probabilities)
+    report = reports.for_multi_label([["a", "b", "c"]], ["x", "y"], true, special.logit(probabilities))
     expected = metrics.f1_score(true, probabilities > 0.5, average=None)
     assert [row["f1"] for row in report.classes] == pytest.approx(expected, abs=1e-4)
     assert [list(row.values()) for row in report.mistakes] == [["b", "x", "missed", 0.2], ["a", "y", "added", 0.6]]
     assert report.constant is None
-    assert reports.for_multi_label([["a", "b", "c"]], ["x", "y"], true, 0 * probabilities).constant == "no label"
+    assert reports.for_multi_label([["a", "b", "c"]], ["x", "y"], true, -probabilities).constant == "no label"
     report = reports.for_scores([["a", "b", "c"]], np.array([1.0, 2, 3]), np.array([1.5, 2, 1]))
     assert [row["text"] for row in report.mistakes] == ["c", "a"]
 

@@ -13,6 +13,7 @@ from keras_bert.datafiles.tables.table import PART_ROWS, Extended, Table, TableF
 from keras_bert.errors import InputError
 from keras_bert.storage import files
 
+_MAY_LACK = ("label", "predicted_label")  # A table of rows to label adds these to those of its source.
 _SPLIT = re.compile(r"(?<![a-z])(train|test|dev|val)(?:ing|id|idation)?(?![a-z])")
 
 
@@ -60,6 +61,7 @@ class SeveralFiles(TableFile):
             if other.class_names != first.class_names:
                 raise InputError(f"{other.path} and {first.path} do not record the same class names.")
         self._members, self._names = list(heads), list(first.columns)
+        self._names += [name for name in _MAY_LACK if not first.find(name) and any(head.find(name) for head in others)]
         self.is_raw_text = all(file.is_raw_text for file in members)
 
     def parts(self, size: int | None = PART_ROWS) -> Iterator[Table]:
@@ -83,5 +85,5 @@ class SeveralFiles(TableFile):
 
 def _lacks_a_column(table: Table, other: Table) -> bool:
     """An empty one does not count, since a delimiter at the end of each line makes one."""
-    absent = [name for name in other.columns if name not in table.columns and not table.find(name)]
+    absent = [name for name in other.columns if name not in (*table.columns, *_MAY_LACK) and not table.find(name)]
     return not all(is_blank(cell) for name in absent for cell in other.columns[name])

@@ -1,0 +1,109 @@
+"""What the recipe may learn about the data of one `fit` before it trains, whatever form that has."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_bert.datafiles.label_cells import CLASSES, REGRESSION
+from keras_bert.errors import InputError
+from keras_bert.feeding.encoding import ONLY
+from keras_bert.feeding.feeder import Feeder, can_be_read_twice, is_in_memory
+from keras_bert.feeding.ids import has_ids
+from keras_bert.feeding.in_memory import Data, count_examples
+from keras_bert.scoring.label_space import LabelSpace
+from keras_bert.training.linear import Labels
+from keras_bert.training.predictor import Arrays, joined
+
+MOST_EXAMPLES, MOST_CLASSES = 12_000, 1000
+_LEAST_OF_A_CLASS = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Up to `MOST_EXAMPLES` at random, and a few of every class. Of a task on tokens, it has only their labels."""
+
+    parts: list[Any]  # Of rows or of ids.
+    labels: Labels
+
+    @property
+    def is_absent(self) -> np.ndarray:
+        """The classes that have no example in all the data."""
+        return np.asarray(~self.labels.targets.any(0) & (self.labels.kind != REGRESSION))
+
+    def outputs(self, model: keras.Model, **options: Any) -> Arrays:
+        """For each example, in order. See `Predictor.batches`."""
+        predictor, feeder = model.predictor(), model.feeder(labelled=False)
+        parts = (each for x in self.parts for each in ([x] if has_ids(x) else predictor.encoded_parts(feeder, x)[0]))
+        return joined(predictor.batches(parts, **options))
+
+
+@dataclasses.dataclass
+class TrainingData:
+    """`data` is rows as the feeder gives them, or a dataset or a stream. `steps_per_epoch` is the user's."""
+
+    feeder: Feeder
+    data: Data
+    steps_per_epoch: int | None = None
+
+    @functools.cached_property
+    def batches_per_epoch(self) -> float | None:
+        """A dataset that does not know its length, as after a `filter`, is counted by reading it."""
+        x = self.data.x
+        if self.steps_per_epoch or not isinstance(x, tf.data.Dataset) or x.cardinality() != tf.data.UNKNOWN_CARDINALITY:
+            return self.steps_per_epoch or self.feeder.count_batches(self.data)
+        count = sum(1 for _ in self.feeder.dataset(self.data))
+        if next(iter(x), None) is None:
+            raise InputError("The dataset is empty, or can be read only once. Give fit steps_per_epoch.")
+        return count
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return can_be_read_twice(self.data.x) or bool(not self.steps_per_epoch and self.batches_per_epoch)
+
+    @functools.cached_property
+    def sample(self) -> Sample | None:
+        """None unless there is one output with labels, and data that can be read again."""
+        space, data = self.feeder.encoding.outputs.get(ONLY), self.data
+        if not space or (space.kind == CLASSES and space.size > MOST_CLASSES) or not self.can_be_read_again:
+            return None
+        if not is_in_memory(data.x):
+            count = self.feeder.count_batches(data) or self.batches_per_epoch or 1
+            return self._sample_of(space, map(Data.of, self.feeder.dataset(data)), count)
+        if data.y is not None and not has_ids(data.x):  # Texts are tokenized only if they are chosen.
+            return self._sample_of(space, [self.feeder.weigh(data) if self.feeder.weigh else data], 1)
+        return self._sample_of(space, [self.feeder.encode(data)], 1)
+
+    def _sample_of(self, space: LabelSpace, batches: Iterable[Data], count: float) -> Sample | None:
+        rng, seen = np.random.default_rng(0), np.zeros(space.size, int)
+        parts, targets, weights = [], [], []
+        for batch in batches:
+            if batch.y is None:
+                return None
+            y, weight = self._flat(batch)
+            is_chosen = rng.random(len(y)) * len(y) * count < MOST_EXAMPLES
+            is_id = y.ndim == 1 and space.kind == CLASSES
+            for label in np.flatnonzero(seen < _LEAST_OF_A_CLASS) if space.kind != REGRESSION else ():
+                rows = np.flatnonzero((y == label if is_id else y[:, label] > 0) & (weight > 0))[:_LEAST_OF_A_CLASS]
+                is_chosen[rows], seen[label] = True, seen[label] + len(rows)
+            if not len(rows := np.flatnonzero(is_chosen & (weight > 0))):
+                continue
+            targets.append(y[rows, None] == np.arange(space.size) if is_id else y[rows].reshape(len(rows), -1))
+            weights.append(weight[rows])
+            if not self.feeder.encoding.LABELS_TOKENS:
+                parts.append(tf.nest.map_structure(functools.partial(tf.gather, indices=rows), batch.x))
+        if not targets:
+            return None
+        return Sample(parts, Labels(space.kind, np.concatenate(targets).astype(np.float32), np.concatenate(weights)))
+
+    def _flat(self, batch: Data) -> tuple[np.ndarray, np.ndarray]:
+        """The label and the weight of each example, or of each token."""
+        if self.feeder.encoding.LABELS_TOKENS:
+            y, weights = map(np.asarray, self.feeder.encoding.unpack(batch.given())[1][ONLY])
+            return y.reshape(weights.size, *y.shape[weights.ndim :]), weights.ravel()
+        weights = np.ones(count_examples(batch.x)) if batch.weights is None else np.ravel(batch.weights)
+        return np.asarray(batch.y), weights
