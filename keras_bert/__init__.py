@@ -23,7 +23,7 @@ from keras_bert.text.tokenizer import BertTokenizer
 from keras_bert.training.objectives import Objective
 from keras_bert.training.optimizer import create_optimizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BertClassifier",

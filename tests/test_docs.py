@@ -28,6 +28,7 @@ def stand_ins(tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("docs")
     texts, labels = support.reviews(16)
     table = "text,label\n" + "".join(f"{text},{label}\n" for text, label in zip(texts, labels, strict=True))
+    inbox = support.reviews(400)[0]
     mrpc = "Quality\t#1 ID\t#2 ID\t#1 String\t#2 String\n" + "".join(
         f'{i % 2}\t1\t2\t"{text}\tfilm\n' for i, text in enumerate(texts)
     )
@@ -41,6 +42,8 @@ def stand_ins(tmp_path_factory, tokenizer):
         ("lines.txt", "answers.txt"): "a good film\nthe cat sat\n",
         ("annotated.jsonl",): json.dumps({"text": "Ada left.", "label": [[0, 3, "PER"]]}),
         ("train.csv", "dev.csv", "new.csv"): table,
+        ("inbox.csv",): "text\n" + "\n".join(inbox),
+        ("labelled.csv",): "text,label\n" + "".join(f"{text},{('billing', 'bugs')['bad' in text]}\n" for text in inbox),
         ("tickets.csv",): "text,team,days_as_customer\n" + "a bad film,billing,3\nthe cat sat,bugs,40\n" * 5,
         ("glue/MRPC/train.tsv", "glue/MRPC/dev.tsv"): mrpc,
         ("squad/train-v1.1.json", "squad/dev-v1.1.json"): squad,

@@ -253,7 +253,7 @@ def test_few_pairs_first_learn_the_cosine_if_it_explains_their_scores(start, mon
     rng = random.Random(0)
     pairs = tuple([" ".join(rng.choices(NOUNS, k=1) * 4) for _ in range(40)] for _ in range(2))
     cosines = np.multiply(*map(kb.BertEmbedder.from_pretrained(start, normalize=True).embed, pairs)).sum(1)
-    model = kb.BertClassifier.from_pretrained(start, num_labels=1, text_pairs=True)
+    model = kb.BertClassifier.from_pretrained(start, num_labels=1, text_pairs=True, **support.NO_DROPOUT)
     for scores, is_taught in [(rng.sample(list(cosines), 40), False), (100 * cosines, True)]:
         rows = model.feeder().rows(training_data.Data(pairs, scores))
         assert (

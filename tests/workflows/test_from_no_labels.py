@@ -55,8 +55,8 @@ def test_texts_refine_vague_names_only_where_they_cluster_by_them():
 
     topics = clusters(seed=2)[0][np.arange(400) // 100]
     mixed = normalize(3 * topics + vectors)
-    found = labelling.from_names(centres - centres @ np.linalg.pinv(topics) @ topics, mixed, unknown)
-    assert np.mean(found(mixed).argmax(1) == ids) > 0.95
+    names = normalize(centres - centres @ np.linalg.pinv(topics) @ topics)
+    assert (labelling.from_names(names, mixed, unknown)(mixed).argmax(1) == (mixed @ names.T).argmax(1)).all()
 
 
 def test_labels_overrule_names_that_mislead():
