@@ -142,6 +142,8 @@ def measure(work: Work, contender: str, draw: int, folder: pathlib.Path, peer_py
     elif work.rows:
         drawn = read(train).sample(work.rows, random_state=draw)
         drawn.to_json(train := folder / "train.jsonl", orient="records", lines=True)
+        if work.metric == "accuracy":  # A small draw may lack a class.
+            work = work._replace(flags=(("label_names", ",".join(sorted(set(read(test).label)))),))
     others: dict[str, Callable[[], Scores]] = {
         "TF-IDF": lambda: tf_idf(read(train), read(test)),
         "vectors": lambda: on_vectors(work, read(train), read(test)),

@@ -29,7 +29,7 @@ IGNORED = "Accepted for the original's sake, and ignored."
 _DATA_FILES = ("train_file", "eval_file", "predict_file", "input_file", "corpus_file", "unlabelled_file")
 
 
-class _PathsFlag(flags.Flag):
+class _ListFlag(flags.Flag):
     """If it is given twice, both count."""
 
     def parse(self, argument: str) -> None:
@@ -46,7 +46,7 @@ class Flags:
         return getattr(self.values, name)
 
     def text(self, name: str, help: str, default: str | None = None, required: bool = False) -> None:
-        kind = _PathsFlag if name in _DATA_FILES else flags.Flag
+        kind = _ListFlag if name in (*_DATA_FILES, "text_column", "text_b_column") else flags.Flag
         help += " Required." if required else ""
         flags.DEFINE_flag(kind(flags.ArgumentParser(), flags.ArgumentSerializer(), name, default, help), self.values)
         if required:

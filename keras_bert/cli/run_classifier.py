@@ -64,7 +64,7 @@ def run(f: flags.Flags) -> None:
 
     names, labelled, unlabelled = read_label_names(f.label_names) if f.label_names else None, None, None
     if f.train_file and not f.task_name and (names or f.select_to_label or f.find_label_errors):
-        labelled, unlabelled = read_partly_labelled(f.train_file, columns)
+        labelled, unlabelled = read_partly_labelled(f.train_file, columns, names or ())
     elif f.do_train or f.find_label_errors:
         labelled = read(f, "train", f.train_file)
     if (f.find_label_errors or holds_out) and not labelled:

@@ -91,16 +91,23 @@ def examples_in(table: Table, columns: Columns, labelled: bool = True) -> Exampl
         return Examples(table.path, texts, None, table=own)
     if columns.header is None and label_names[0].isdecimal() and labels.task_type == CLASSES:
         _refuse_header_as_example(table, labels.values)
-    return Examples(table.path, texts, *labels, table=own)
+    return Examples(table.path, texts, *labels, table=own, label_column=label_names[0])
 
 
-def read_partly_labelled(path: files.StrPath, columns: Columns) -> tuple[Examples | None, Examples | None]:
-    """The rows that have a class, and those whose label is blank. Either may be None."""
+def read_partly_labelled(
+    path: files.StrPath, columns: Columns, label_names: Collection[str]
+) -> tuple[Examples | None, Examples | None]:
+    """The rows that have a class, and those whose label is blank. Either may be None.
+
+    Data sets write -1 for no label. It is a class unless it is the only one, or the user's `label_names` lack it.
+    """
     table = read_table(path, columns)
     joined = with_joined(table, joined_columns(table, columns.text_column, columns.text_b_column))
     names = columns.find_labels(joined, columns.find_texts(joined))
     cells = table.columns[names[0]] if names else [None] * len(table.lines)
-    blank = {row for row, cell in enumerate(cells) if label_name(cell) in ("", "-1")}
+    given = list(map(label_name, cells))
+    is_minus_one_blank = set(given) <= {"", "-1"} or (bool(label_names) and "-1" not in label_names)
+    blank = {row for row, name in enumerate(given) if not name or (name == "-1" and is_minus_one_blank)}
     if not blank or len(names) > 1 or columns.task_type not in (None, CLASSES):
         return examples_in(table, columns), None
     labelled = examples_in(table.without(blank), columns) if len(blank) < len(cells) else None

@@ -13,7 +13,7 @@ from keras_bert.errors import InputError
 from keras_bert.storage import files
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_MISSING = ("", "n/a", "nan", "null", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!")
+_MISSING = ("", "n/a", "nan", "null", "\\n", "#n/a", "#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!")
 _BRACKETED = re.compile(r"[\[({](.*)[\])}]", re.DOTALL)
 _OBJECT = re.compile(r"""\[?\s*\{\s*["'][^"']*["']\s*:""")
 _IDS = re.compile(r"(0|[1-9]\d{0,2})(,(0|[1-9]\d{0,2}))*")
@@ -104,13 +104,29 @@ def _guess_type(table: Table, column: str, values: Sequence[Any]) -> str:
     are_numbers = fractions and sum(any(map(str.isdigit, name)) for name in names) > len(names) / 2
     kind = REGRESSION if are_numbers else CLASSES
     texts = [str(value).strip() for value in values]
-    if joiner := _joiner_of_ids(column, texts) or (None if are_numbers else _joiner_of_names(names)):
+    _refuse_unclear_numbers(table, names)
+    joiner = "\n" if any("\n" in text for text in texts) else _joiner_of_ids(column, texts)
+    if joiner := joiner or (None if are_numbers else _joiner_of_names(names)):
         row = next(row for row, text in enumerate(texts) if re.search(joiner, text) or re.search(joiner, names[row]))
         raise InputError(
             f"{table.where(row)}: {texts[row]!r:.60} may be several labels or one value. "
             f"Pass --task_type={MULTI_LABEL} or --task_type={kind}."
         )
     return kind
+
+
+def _refuse_unclear_numbers(table: Table, names: list[str]) -> None:
+    distinct = set(names)
+    if {"-1", "2"} <= distinct and all(map(str.isdecimal, distinct - {"-1", ""})):
+        raise InputError(
+            f"{table.where(names.index('-1'))}: -1 may be a class, or mean that there is no label. "
+            f"Remove those rows, or pass --task_type={CLASSES}."
+        )
+    if len(distinct) <= 50 and (codes := [name for name in distinct if "." in name and f"{name}0" in distinct]):
+        raise InputError(
+            f"{table.where(names.index(min(codes)))}: {min(codes)} and {min(codes)}0 may be one score or two classes. "
+            f"Pass --task_type={REGRESSION} or --task_type={CLASSES}."
+        )
 
 
 def _joiner_of_ids(column: str, texts: list[str]) -> str | None:
@@ -140,9 +156,7 @@ def _from_column(table: Table, values: Sequence[Any], task_type: str) -> LabelCo
         values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]  # Doccano's
         for row, value in enumerate(values):
             if label_name(value).lower() in _MISSING:
-                raise InputError(
-                    f"{table.where(row)}: the label is missing. Fill it in, remove the row, or see --label_names."
-                )
+                raise InputError(f"{table.where(row)}: the label is missing. Fill it in, or remove the row.")
     if task_type == REGRESSION:
         return LabelColumn(_scores(table, [label_name(value) for value in values]), REGRESSION)
     if task_type == MULTI_LABEL:

@@ -144,6 +144,10 @@ class Run(Resumable):
         self._callbacks = [reporter, self._exits.enter_context(CheckpointCallback(*steps, self._save, save_steps))]
         return step
 
+    def last_logs(self) -> dict[str, float]:
+        losses = list(self.history.losses.values())
+        return {"loss": float(np.mean(losses[len(losses) * 3 // 4 :]))} if losses else {}
+
     def _scores(self) -> Scores:
         """Of the model as it would be if training ended now. That may change its head, which is then put back."""
         assert self.evaluate

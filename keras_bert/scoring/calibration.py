@@ -78,5 +78,8 @@ def threshold_for(precision: float, targets: np.ndarray, logits: np.ndarray) -> 
         )
         return _NEVER
     threshold = float(ranked[enough[-1]]) - 1e-6  # That row stays above it, however its batch is rounded.
-    logger.info("The threshold is %.4f. It lets %d of %d rows be answered.", threshold, enough[-1] + 1, len(targets))
+    logger.info(
+        "The threshold is %.4f, and lets %d of %d rows be answered. It holds for texts of the known classes.",
+        *(threshold, enough[-1] + 1, len(targets)),
+    )
     return threshold

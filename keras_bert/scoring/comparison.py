@@ -13,12 +13,12 @@ from keras_bert.scoring.metrics import Scores
 MainScores = Callable[[np.ndarray, np.ndarray], Scores]  # From the true answers and the predicted ones.
 
 
-def main_scores(kind: str, positive: int | None) -> MainScores:
+def main_scores(kind: str, positive: int | None, labels: np.ndarray) -> MainScores:
     if kind == CLASSES:
         return functools.partial(metrics.accuracy_and_f1, positive=positive)
     if kind == MULTI_LABEL:
         return lambda true, found: metrics.micro_and_macro_f1(true > 0.5, found)
-    return metrics.error_and_pearson
+    return metrics.auc if set(labels) == {0, 1} else metrics.error_and_pearson
 
 
 def answers(space: LabelSpace, logits: np.ndarray, among: LabelSpace) -> np.ndarray:

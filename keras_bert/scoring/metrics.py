@@ -86,12 +86,17 @@ def error_and_pearson(labels: np.ndarray, predicted: np.ndarray) -> Scores:
         return scores | ({"pearson": float(np.corrcoef(labels, predicted)[0, 1])} if len(labels) > 1 else {})
 
 
+def auc(labels: np.ndarray, predicted: np.ndarray) -> Scores:
+    """For labels of 0 and 1. It asks only for the right order, so it suits a reranker's logits."""
+    return {"auc": float(metrics.roc_auc_score(labels, predicted)) if np.ptp(labels) else np.nan}
+
+
 def regression_scores(labels: np.ndarray, predicted: np.ndarray) -> Scores:
     scores = error_and_pearson(labels, predicted)
     if len(labels) < 2:
         return scores
     if set(labels) == {0, 1}:
-        scores["auc"] = float(metrics.roc_auc_score(labels, predicted))
+        scores |= auc(labels, predicted)
     with warnings.catch_warnings(action="ignore"):
         return scores | {"spearman": float(stats.spearmanr(labels, predicted).statistic)}
 

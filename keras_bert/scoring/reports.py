@@ -128,8 +128,12 @@ def for_multi_label(
 
 
 def for_scores(texts: Sequence[Sequence[str]], true: np.ndarray, predicted: np.ndarray) -> Report:
-    """The mistakes are the largest errors."""
-    rows = most_confident(true != predicted, np.abs(true - predicted))
+    """The mistakes are the largest errors. For labels of 0 and 1 they are the scores furthest on the wrong side."""
+    errors = np.abs(true - predicted)
+    if set(true) == {0, 1}:
+        middle = (predicted[true == 0].mean() + predicted[true == 1].mean()) / 2
+        errors = (predicted - middle) * (1 - 2 * true)
+    rows = most_confident(errors > 0, errors)
     return Report(
         metrics.regression_scores(true, predicted),
         mistakes=[

@@ -32,6 +32,10 @@ class Resumable(TakesTensors):
         """Restores what an earlier call saved, and returns the number of updates that need not be made."""
         raise NotImplementedError
 
+    def last_logs(self) -> dict[str, float]:
+        """Of the end of training. A run has no epochs to take them from."""
+        raise NotImplementedError
+
 
 class AtFirstEpoch(keras.callbacks.Callback):
     def __init__(self, action: Callable[[int], None]) -> None:

@@ -20,7 +20,7 @@ _TEMPERATURE, _PULL, _ROUNDS = 0.03, 0.3, 10  # Of soft k-means on cosines. Each
 _LEAST_TEXTS = 5  # For each class, to refine it.
 _LEAST_KAPPA = 0.4  # Clusters that agree less with the names have found something else in the texts, such as topics.
 _LEAST_TO_JUDGE = 30  # Labels.
-_C, _FOLDS = 10, 5
+_C, _FOLDS, _STAND_INS = 10, 5, 3
 _PRIOR = 1 / 3  # How much of its sureness a model from names keeps when it meets labels.
 _ENOUGH_FOR_DOUBT = 10  # Labels for each class.
 _CANDIDATES = 5  # For each row that is chosen by doubt.
@@ -49,7 +49,7 @@ def from_names(names: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> Linea
     `ids` has a class for each of `vectors`, or -1.
     """
     by_name, known = Linear(names.T / _TEMPERATURE, np.zeros(len(names))), ids >= 0
-    choices = {"the names alone": by_name}
+    choices, unseen = {"the names alone": by_name}, np.setdiff1d(range(len(names)), ids)
     with one_blas_thread():
         if np.count_nonzero(~known) >= _LEAST_TEXTS * len(names):
             choices["the names, refined on the texts"] = _refined(names, vectors, np.full_like(ids, -1))
@@ -59,7 +59,9 @@ def from_names(names: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> Linea
             best = list(choices)[len(choices) > 1 and cohen_kappa_score(*verdicts) >= _LEAST_KAPPA]
         logger.info("The classifier starts from %s.", best)
     else:
-        priors = {"the labels alone": None, **{name: each.kernel * _PRIOR for name, each in choices.items()}}
+        priors: dict[str, np.ndarray | None] = {name: each.kernel * _PRIOR for name, each in choices.items()}
+        if not len(unseen):
+            priors["the labels alone"] = None
         labels = one_hot(ids[known], len(names))
         losses = {
             name: labels.loss(linear.out_of_fold(vectors[known], labels, _C, _FOLDS, prior=prior))
@@ -70,14 +72,19 @@ def from_names(names: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> Linea
     if best not in choices or not known.any():
         return choices.get(best)
     start = by_name if choices[best] is by_name else _refined(names, vectors, ids)
-    return linear.fit(vectors[known], one_hot(ids[known], len(names)), _C, start.kernel * _PRIOR)
+    # A class that has no label yet gets the texts that the start is surest of, or the fit would rule it out.
+    sureness = np.where(known[:, None], -np.inf, special.log_softmax(start(vectors), 1))
+    surest = np.argsort(-sureness[:, unseen], 0)[: min(_STAND_INS, np.count_nonzero(~known))]
+    rows = np.append(np.flatnonzero(known), surest)
+    classes = np.append(ids[known], np.broadcast_to(unseen, surest.shape))
+    return linear.fit(vectors[rows], one_hot(classes, len(names)), _C, start.kernel * _PRIOR)
 
 
 def rows_to_label(vectors: np.ndarray, probabilities: np.ndarray, count: int, labelled: np.ndarray) -> list[int]:
     """The row nearest the centre of each of `count` clusters, with the largest cluster first.
 
     While labels are few, those are the clusters that have none of the `labelled` vectors. Later they are clusters of
-    the rows that the model doubts most. A model that doubts few rows has had many labels, even if none are given.
+    the rows that the model doubts most.
     """
     second, best = np.partition(probabilities, -2, 1)[:, -2:].T
     doubt, rows = 1 - (best - second), np.arange(len(vectors))

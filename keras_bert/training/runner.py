@@ -106,7 +106,7 @@ class StepRunner:
         return logs
 
     def run_batch(self, data: Batch) -> Logs:
-        """One step on a batch that every replica gets whole. More are likely to follow, so it counts as a long job."""
+        """One step on a batch that every replica gets whole. More are likely to follow, so it is worth compiling."""
         self._is_worth_compiling = True
         return self._run(data, tf.nest.map_structure(any_size, data))
 

@@ -259,7 +259,7 @@ class Trainer(PrebuiltModel):
         kwargs |= {"epochs": epochs, "steps_per_epoch": steps}
         history = self._run_epochs(dataset, first_step, callbacks, training, kwargs)
         sample = training.sample if is_in_memory(x) or plan.is_automatic else None
-        last_logs = {name: values[-1] for name, values in history.history.items()}
+        last_logs = run.last_logs() if run else {name: values[-1] for name, values in history.history.items()}
         diagnosis.warn_if_useless(self, asked, sample.labels if sample else None, last_logs)
         if not run:  # A run first goes back to its best weights.
             self.finish_head(training)
@@ -293,7 +293,7 @@ class Trainer(PrebuiltModel):
         training: TrainingData,
         options: dict[str, Any],
     ) -> keras.callbacks.History:
-        """Tells the runner and the schedule how long training will be, and hands over to Keras's loop."""
+        """Tells the schedule and the `StepRunner` how long training is. Keras's loop then calls the runner."""
         epochs, known = options["epochs"], datasets.known_steps(dataset, options["steps_per_epoch"], options["epochs"])
         steps = known or options["steps_per_epoch"]
         if steps is None and follows_fit(self.optimizer) and not is_in_memory(training.data.x):

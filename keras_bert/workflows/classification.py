@@ -23,6 +23,7 @@ from keras_bert.models.settings import Settings
 from keras_bert.runs import model_card, record
 from keras_bert.runs.history import Scores
 from keras_bert.runs.output_names import LABELS, PROBABILITIES
+from keras_bert.runs.run import digest
 from keras_bert.scoring import calibration, reports
 from keras_bert.storage import files
 from keras_bert.text.strings import to_python
@@ -73,13 +74,14 @@ def run_classifier(
     """Trains on `train`, scores `dev` and predicts `test`, each if given, and returns the scores."""
     for examples in filter(None, (train, dev)):
         examples.require_labels()
-    if options.calibrates and (train is None or train.task_type == REGRESSION):
+    if options.calibrates and train is None:
         raise InputError(
-            "--calibrate and --target_precision need --do_train on rows with classes. "
-            "For a trained model, call its calibrate()."
+            "--calibrate and --target_precision need --do_train. For a trained model, call its calibrate()."
         )
     with job.opened(train or options.unlabelled, dev, test):
         model = _load(job, train, options)
+        if options.calibrates and model.is_regression:
+            raise InputError("--calibrate and --target_precision need classes, and this model gives a score.")
         for examples in filter(None, (train, dev)):
             model.labels_of(examples)  # So that an unknown label is found before any training.
         for given in filter(None, (train, dev, test)):
@@ -147,6 +149,8 @@ def _train(
         _start_from_names(job, model, train, options)
     labels = model.labels_of(train) if isinstance(train.label_names, NamesById) else train.labels
     identity: Settings = {"held_out_rows": rows, "target_precision": options.target_precision}
+    if options.unlabelled:
+        identity["unlabelled"] = digest([repr((options.label_names, options.unlabelled.texts)).encode()])
     job.fit(model, train.texts, labels, dev, last_change=calibrate if rows else None, **identity)
 
 
@@ -209,7 +213,7 @@ def _head_settings(job: FineTuning, train: Examples, has_names: bool) -> Setting
     if has_names and train.task_type == REGRESSION:
         raise InputError(f"--label_names needs classes, but {train.name} has scores. See --task_type.")
     may_rerank = not has_names and job.plan.recipe == AUTO and job.spec.init_checkpoint and len(train.texts) == 2
-    if may_rerank and train.task_type != MULTI_LABEL and are_verdicts(labels):
+    if may_rerank and train.task_type != MULTI_LABEL and are_verdicts(labels) and len(set(labels)) == 2:
         stored = job.spec.stored.renamed(BertClassifier.OTHER_TENSOR_NAMES)
         if BertClassifier.is_stored_in(stored) and BertClassifier.stored_labels(stored).size == 1:
             return {"text_pairs": True}  # A reranker keeps its one output.

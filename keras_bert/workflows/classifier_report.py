@@ -31,6 +31,8 @@ def load_baseline(job: FineTuning, source: str, model: BertClassifier) -> BertCl
         raise InputError(f"--baseline={source} is not a trained model for {model.labels.kind}.")
     if not model.is_regression and not other.labels.shares_classes_with(model.labels):
         raise InputError(f"--baseline={source} has none of this model's labels. It has: {other.labels}.")
+    if not model.is_regression and other.labels.names is None and model.label_names != other.label_names:
+        raise InputError(f"--baseline={source} does not say which output is which. Give its config.json an id2label.")
     return other
 
 
@@ -38,7 +40,7 @@ def evaluate(
     job: FineTuning, model: BertClassifier, dev: Examples, train: Examples | None, baseline: BertClassifier | None
 ) -> Scores:
     report, true = model.score(dev, job.eval_batch_size), model.labels_of(dev)
-    score, found, changes = comparison.main_scores(model.labels.kind, model.positive), report.answers, []
+    score, found, changes = comparison.main_scores(model.labels.kind, model.positive, true), report.answers, []
     scores = report.scores | comparison.intervals(score, true, found)
     if model.positive is not None:
         logger.info("F1 is that of the positive label, %r. See --positive_label.", model.label_names[model.positive])

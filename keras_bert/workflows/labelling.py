@@ -25,13 +25,14 @@ def select_to_label(job: FineTuning, model: BertClassifier, pool: Examples, trai
     """The table has the pool's columns and one for the label, so that the two can be read as one."""
     if not (rows := model.select_to_label(pool.texts, count, train.texts if train else None)):
         raise InputError(f"Every text of {pool.name} has a label already.")
-    guesses = model.classify(tuple([column[row] for row in rows] for column in pool.texts), top_k=1)
+    column = (train or pool).label_column
+    guesses = model.classify(tuple([texts[row] for row in rows] for texts in pool.texts), top_k=1)
     table = [
-        own | {pool.label_column: "", "predicted_label": guess}
+        own | {column: "", "predicted_label": guess}
         for own, [(guess, _)] in zip(pool.own_columns(rows, with_lines=False), guesses, strict=True)
     ]
     _write(job, TO_LABEL, table)
-    logger.info("Fill in its column %r, and add the file to --train_file.", pool.label_column)
+    logger.info("Fill in its column %r, and add the file to --train_file.", column)
 
 
 def find_label_errors(job: FineTuning, train: Examples) -> None:
@@ -58,4 +59,6 @@ def _write(job: FineTuning, name: str, rows: list[reports.ReportRow]) -> None:
     job.workspace.keep_private()
     if job.workspace.is_chief:
         reports.write_table(job.workspace.path(name), rows)
-    logger.info("%d rows are in %s.", len(rows), job.workspace.path(name))
+    logger.info(
+        "%s", f"{len(rows)} rows are in {job.workspace.path(name)}." if rows else f"There is no row for {name}."
+    )

@@ -125,3 +125,15 @@ def test_a_head_is_scored_by_the_names_or_else_by_the_ids(names, accuracy, token
     assert support.results_in(tmp_path / "out")["eval_accuracy"] == accuracy
     if not names:
         assert "which output is which" in refused("run_classifier", **flags, eval_file=labelled("yes", "maybe", "no"))
+
+
+@pytest.mark.parametrize("cells", [["fees\nurgent", "cards"], ["0", "1", "2", "-1"], ["1.1", "1.10", "2.1"]])
+def test_cells_that_can_be_read_two_ways_need_the_flag(labelled, cells):
+    with pytest.raises(kb.InputError, match=r"line \d: .*--task_type=classification"):
+        read_examples(labelled(*cells))
+    assert len(read_examples(labelled(*cells), Columns(task_type="classification")).label_names) == len(cells)
+
+
+def test_a_database_dumps_null_is_a_missing_label(labelled):
+    with pytest.raises(kb.InputError, match="line 3: the label is missing"):
+        read_examples(labelled("fees", r"\N", "cards"))

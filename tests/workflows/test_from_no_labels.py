@@ -11,8 +11,10 @@ from scipy import special
 from sklearn.preprocessing import normalize
 
 import keras_bert as kb
+from keras_bert.datafiles.columns import Columns
+from keras_bert.datafiles.examples import read_partly_labelled
 from keras_bert.datafiles.label_names import read_label_names
-from keras_bert.scoring import calibration, comparison
+from keras_bert.scoring import calibration, comparison, reports
 from keras_bert.training import labelling
 from tests import support
 
@@ -148,7 +150,7 @@ def test_a_threshold_keeps_its_precision_on_new_rows(caplog):
 
 
 def test_the_interval_of_a_difference_covers_the_truth_95_times_in_100():
-    rng, covered, score = np.random.default_rng(0), [], comparison.main_scores("classification", None)
+    rng, covered, score = np.random.default_rng(0), [], comparison.main_scores("classification", None, np.arange(3))
     for _ in range(100):
         true, difficulty = rng.integers(3, size=300), rng.random(300)
         ours = np.where(difficulty < 0.8, true, (true + 1) % 3)
@@ -198,3 +200,22 @@ def test_a_run_hands_over_is_compared_with_a_baseline_and_gets_a_card(source, tm
     (out / "README.md").write_text(edited := card.content.replace("## Scores", "## Our scores"))
     support.command("run_classifier", output_dir=out, do_eval=True, eval_file=file)
     assert (out / "README.md").read_text() == edited
+
+
+def test_a_named_class_with_no_label_yet_is_still_given():
+    centres, vectors, ids = clusters()
+    found = labelling.from_names(centres, vectors, np.where((np.arange(400) < 200) & (ids < 3), ids, -1))
+    assert np.mean(found(vectors).argmax(1)[ids == 3] == 3) > 0.9
+
+
+def test_minus_one_is_a_class_unless_the_names_leave_it_out(tmp_path):
+    file = write(pd.DataFrame({"text": ["a", "b", "c", "d"], "category": [-1, 0, 1, None]}), tmp_path / "t.csv")
+    for names, expected in [((), ["d"]), (["-1", "0", "1"], ["d"]), (["0", "1"], ["a", "d"])]:
+        labelled, others = read_partly_labelled(file, Columns(), names)
+        assert others.texts == (expected,) and labelled.label_column == others.label_column == "category"
+
+
+def test_a_rerankers_mistakes_are_on_the_wrong_side_however_sure_it_is():
+    true, logits = np.array([0.0, 0, 0, 1, 1]), np.array([-11.0, -9, 4, 10, 3])
+    assert reports.for_scores([list("abcde")], true, logits).mistake_rows == [2]
+    assert comparison.main_scores("regression", None, true)(true, logits) == pytest.approx({"auc": 5 / 6})
