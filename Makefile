@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test test-slow lint benchmark benchmark-tokenizers benchmark-data-prep benchmark-python
 .PHONY: benchmark-pretraining benchmark-requests benchmark-input benchmark-startup benchmark-defaults
-.PHONY: benchmark-serving test-gpu benchmark-gpu
+.PHONY: benchmark-serving benchmark-few-labels test-gpu benchmark-gpu
 
 quickstart: .venv/installed
 	$(BIN)/python tools/quickstart.py
@@ -53,6 +53,9 @@ benchmark-requests: .venv/installed
 
 benchmark-defaults: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.defaults $(ARGS)
+
+benchmark-few-labels: .venv/installed
+	$(BIN)/python -m benchmarks.few_labels $(ARGS)
 
 benchmark-startup: .venv/installed
 	$(BIN)/python -m benchmarks.startup $(ARGS)
