@@ -100,7 +100,9 @@ class BertClassifier(LabelledTask):
         super().__init__(config, num_labels, label_names, **kwargs)
         if max_windows < 1:
             raise InputError(f"max_windows must be at least 1, but is {max_windows}.")
-        self.labels = self.labels.as_kind(_kind(self.num_labels, multi_label))
+        self.labels = self.labels.as_kind(
+            MULTI_LABEL if multi_label else CLASSES if self.num_labels > 1 else REGRESSION
+        )
         self.text_pairs = text_pairs
         self.max_windows = max_windows
         self.prompt, self.activation_fn = prompt, activation_fn
@@ -394,9 +396,3 @@ class BertClassifier(LabelledTask):
             published = {"text_pairs": reads_pairs(stored), **cls._published_length(stored)}
             settings = published | sentence_modules.read_cross_encoder(stored.source) | settings
         return settings and settings | {"multi_label": multi_label}
-
-
-def _kind(num_labels: int, multi_label: bool) -> str:
-    if multi_label:
-        return MULTI_LABEL
-    return REGRESSION if num_labels == 1 else CLASSES

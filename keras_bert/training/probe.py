@@ -11,12 +11,13 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from keras_bert.cores import one_blas_thread
-from keras_bert.datafiles.label_cells import REGRESSION
+from keras_bert.datafiles.label_cells import MULTI_LABEL, REGRESSION
 from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.scoring.calibration import label_thresholds
 from keras_bert.text.packing import Inputs
 from keras_bert.training import linear
 from keras_bert.training.linear import Labels, Linear
+from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
 from keras_bert.training.strategy import from_chief
 from keras_bert.training.training_data import MOST_CLASSES, Sample
@@ -24,10 +25,11 @@ from keras_bert.training.training_data import MOST_CLASSES, Sample
 logger = logging.getLogger(__name__)
 
 DEVIATION = 0.5  # Of the features. The pooler's tanh is nearly linear there.
-# Inverse penalties. A head that is sure of its examples teaches the encoder little, so it starts unsure unless the
-# frozen vectors already know the task: unless their loss, cross-validated, is under that share of a constant's.
-C_ALONE, _C_SURE, _C_UNSURE = 30.0, 5.0, 0.3
-_KNOWS_THE_TASK = 0.7
+C_ALONE, _C_SURE, _C_UNSURE = 30.0, 5.0, 0.3  # Inverse penalties.
+_KNOWS_THE_TASK = 0.7  # The most that their cross-validated loss may be, as a share of a constant answer's.
+_LEAST_SPREAD = 0.05  # An untrained encoder has less. A probe would magnify its states, and its first update with them.
+_MOST_COPIES = 25
+_TINY = 480  # Examples. Fewer do not fill 300 updates in 20 epochs.
 _FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
@@ -39,6 +41,7 @@ class Features(NamedTuple):
     values: np.ndarray
     map: Linear
     is_poolers: bool
+    spread: float  # How much the states differ between texts, as a share of their size.
 
 
 def knows_the_task(features: np.ndarray, labels: Labels) -> bool:
@@ -81,10 +84,27 @@ def features_of(model: keras.Model, sample: Sample) -> Features:
     reads_first_token = pooler.READS_ONE_TOKEN and model.max_windows == 1 and not model.config.causal
     if not (pooler.trainable and reads_first_token):
         scaling = _standardised(pooled := sample.outputs(model, instead=model.pooled))
-        return Features(scaling(pooled), scaling, is_poolers=False)
-    states = sample.outputs(model, instead=first_and_mean)
-    towards = _towards(states["first"], states["mean"])
-    return Features(np.asarray(pooler.activation(towards(states["first"]))), towards, is_poolers=True)
+        return Features(scaling(pooled), scaling, False, _spread(pooled))
+    count, parts = len(sample.labels.targets), sample.encoded(model)
+    if count < _TINY:  # The pooler's map needs no labels, so it can be fitted on more texts than there are.
+        parts = [*(own := list(parts)), *(_varied(part, min(3 * _TINY // count, _MOST_COPIES)) for part in own)]
+    states = joined(model.predictor().batches(parts, instead=first_and_mean))
+    towards, first = _towards(states["first"], states["mean"]), states["first"][:count]
+    return Features(np.asarray(pooler.activation(towards(first))), towards, True, _spread(first))
+
+
+def _varied(inputs: Inputs, copies: int) -> Inputs:
+    """Copies of some rows in which a third of the tokens are replaced by others of theirs."""
+    rng, columns = np.random.default_rng(0), {name: np.repeat(each, copies, 0) for name, each in inputs.items()}
+    ids, mask = columns["input_word_ids"], columns["input_mask"] > 0
+    is_word = mask & ~np.isin(ids, ids[0][mask[0]][[0, -1]])  # A row begins and ends with special tokens.
+    replaced = is_word & (rng.random(ids.shape) < 1 / 3)
+    ids[replaced] = rng.choice(ids[is_word], replaced.sum())
+    return columns
+
+
+def _spread(states: np.ndarray) -> float:
+    return float(np.sqrt(states.var(0).sum() / np.mean(states**2, 0).sum()))
 
 
 def set_head(model: keras.Model, features: Features, head: Linear) -> None:
@@ -126,21 +146,32 @@ def _means_the_usual(labels: Labels) -> bool:
     return bool(np.isin(labels.targets, (0, 1)).all())
 
 
-def _start_new_head(model: keras.Model, sample: Sample, unit: float) -> str:
-    """If the examples give none, the head is random and has their mean as its bias."""
+def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str:
+    """If a probe is not worth having, the head stays random, and only its bias gives the labels' mean."""
     labels = sample.labels
-    if labels.targets.shape[1] > MOST_CLASSES or not np.ptp(labels.targets, axis=0).any():
-        _assign(model, model.head, Linear(model.head.get_weights()[0] * unit, labels.constant()))
-        return RANDOM_HEAD
-    features = features_of(model, sample)
-    standard = Labels(labels.kind, labels.targets / unit, labels.weights)
-    if not model.encoder.trainable_weights:
-        c = _C_SURE if labels.kind == REGRESSION else C_ALONE
-    else:
-        c = _C_SURE if knows_the_task(features.values, standard) else _C_UNSURE
-    kernel, bias = linear.fit(features.values, standard, c)
-    set_head(model, features, Linear(kernel * unit, bias * unit))
-    return PROBE
+    if labels.targets.shape[1] <= MOST_CLASSES and np.ptp(labels.targets, axis=0).any():
+        features, standard = features_of(model, sample), Labels(labels.kind, labels.targets / deviation, labels.weights)
+        c = _inverse_penalty(features, standard, is_frozen=not model.encoder.trainable_weights)
+        if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
+            kernel, bias = linear.fit(features.values, standard, c)
+            set_head(model, features, Linear(kernel * deviation, bias * deviation))
+            return PROBE
+    _assign(model, model.head, Linear(model.head.get_weights()[0] * deviation, labels.constant()))
+    return RANDOM_HEAD
+
+
+def _inverse_penalty(features: Features, labels: Labels, is_frozen: bool) -> float | None:
+    """A head that is sure of its examples teaches the encoder little, so it is sure only if the vectors know the task.
+
+    Otherwise a random head is best, if it has time to learn. On tiny data, or for rare labels, it has not.
+    """
+    if is_frozen:
+        return _C_SURE if labels.kind == REGRESSION else C_ALONE
+    if features.spread < _LEAST_SPREAD:
+        return None
+    if knows_the_task(features.values, labels):
+        return _C_SURE
+    return _C_UNSURE if len(labels.targets) < _TINY or labels.kind == MULTI_LABEL else None
 
 
 def _start_new_classes(model: keras.Model, sample: Sample) -> None:

@@ -16,6 +16,7 @@ from keras_bert.feeding.feeder import Feeder, can_be_read_twice, is_in_memory
 from keras_bert.feeding.ids import has_ids
 from keras_bert.feeding.in_memory import Data, count_examples
 from keras_bert.scoring.label_space import LabelSpace
+from keras_bert.text.packing import Inputs
 from keras_bert.training.linear import Labels
 from keras_bert.training.predictor import Arrays, joined
 
@@ -35,11 +36,13 @@ class Sample:
         """The classes that have no example in all the data."""
         return np.asarray(~self.labels.targets.any(0) & (self.labels.kind != REGRESSION))
 
+    def encoded(self, model: keras.Model) -> Iterable[Inputs]:
+        predictor, feeder = model.predictor(), model.feeder(labelled=False)
+        return (each for x in self.parts for each in ([x] if has_ids(x) else predictor.encoded_parts(feeder, x)[0]))
+
     def outputs(self, model: keras.Model, **options: Any) -> Arrays:
         """For each example, in order. See `Predictor.batches`."""
-        predictor, feeder = model.predictor(), model.feeder(labelled=False)
-        parts = (each for x in self.parts for each in ([x] if has_ids(x) else predictor.encoded_parts(feeder, x)[0]))
-        return joined(predictor.batches(parts, **options))
+        return joined(model.predictor().batches(self.encoded(model), **options))
 
 
 @dataclasses.dataclass

@@ -90,10 +90,12 @@ def test_any_other_object_is_no_label(labelled, cell):
 
 def test_fasttexts_lines(file):
     path = file("__label__fees Too high, again\n\nit is lost __label__cards\n", "tickets.train")
-    assert read_examples(path)[1:3] == ((["Too high, again", "it is lost"],), ["fees", "cards"])
+    found = read_examples(path)
+    assert (found.texts, found.labels) == ((["Too high, again", "it is lost"],), ["fees", "cards"])
     assert list(open_texts(path).parts()) == [(["Too high, again", "it is lost"],)]
     path = file("__label__c# __label__linq How?\n__label__c#\tWhy?\n")
-    assert read_examples(path)[1:3] == ((["How?", "Why?"],), [["c#", "linq"], ["c#"]])
+    found = read_examples(path)
+    assert (found.texts, found.labels) == ((["How?", "Why?"],), [["c#", "linq"], ["c#"]])
 
 
 CLASS_LABEL = {"names": ["yes", "maybe", "no"], "_type": "ClassLabel"}

@@ -58,7 +58,7 @@ def test_the_life_of_a_run(name, jobs, tmp_path, capsys, refused):
     folder = tmp_path / "run [v2]"
     flags, wanted = (
         jobs[name].training | {"output_dir": folder},
-        MODEL_FILES | (EMBEDDER_FILES if "emb" in name else set()),
+        MODEL_FILES | (EMBEDDER_FILES if "emb" in name else set()) | (set() if "pretr" in name else {"README.md"}),
     )
     interrupted(name, flags)
     assert "Stopped by Ctrl-C, with step 2 saved" in capsys.readouterr().err

@@ -11,6 +11,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import keras_bert as kb
+from keras_bert.models.cross_encoders import ranking_signature
 from keras_bert.text.packing import INPUT_NAMES
 from keras_bert.text.strings import to_python
 from tests import support
@@ -40,6 +41,8 @@ SETTINGS = {
         "max_windows": 2,
         "prompt": "who ",
         "activation_fn": "torch.nn.modules.linear.Identity",
+        "positive_label": None,  # These two need classes, and have tests of their own.
+        "threshold": None,
     },
     kb.BertTagger: {"num_labels": 3, "label_names": ["O", "B-A", "I-A"], "doc_stride": 5, "unit": "piece"},
     kb.BertQuestionAnswerer: {
@@ -163,7 +166,7 @@ def test_a_cross_encoder_keeps_its_prompt_activation_and_length(tokenizer, tmp_p
     model = kb.BertClassifier.from_pretrained(tmp_path)
     assert model.settings().items() >= {**own, "max_seq_length": 20, "text_pairs": True}.items()
     assert model.rank("sat", ["a cat"])[0][1] == pytest.approx(plain.rank("who sat", ["a cat"])[0][1])
-    served = model._serve_ranking(tf.constant(["sat"]), tf.constant([["a cat"]]))["scores"]
+    served = ranking_signature(model).function(tf.constant(["sat"]), tf.constant([["a cat"]]))["scores"]
     assert to_python(served)[0][0] == pytest.approx(plain.rank("who sat", ["a cat"])[0][1], abs=1e-5)
 
 

@@ -117,7 +117,8 @@ def test_a_py_dataset_and_a_generator_train():
     model, batches = build(num_labels=2), Batches()
     model.compile()
     model.fit(batches, epochs=2, validation_data=Batches(), verbose=0)
-    assert (int(model.optimizer.iterations), batches.epochs_ended, model.label_names) == (6, 2, ("bad", "good"))
+    # The recipe reads it once before training.
+    assert (int(model.optimizer.iterations), batches.epochs_ended, model.label_names) == (6, 3, ("bad", "good"))
 
     drawn = []
     endless = (drawn.append(step) or batches[step % 3] for step in range(99))

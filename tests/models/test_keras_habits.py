@@ -39,7 +39,9 @@ def test_the_default_schedule_takes_its_length_from_each_fit():
     model.compile(recipe="original")
     assert rates_of(model, TEXTS, LABELS, 2, 2) == pytest.approx(papers_rates(5e-5, 20), rel=1e-4)
     filtered = tf.data.Dataset.from_tensor_slices((TEXTS, LABELS)).filter(lambda *_: True).batch(2)
-    rates = rates_of(model, filtered)[:-1]  # Keras begins one more step, to find that the data has ended.
+    rates = rates_of(model, filtered, None, None, 1)[
+        :-1
+    ]  # Keras begins one more step, to find that the data has ended.
     assert rates == pytest.approx(papers_rates(5e-5, 10), rel=1e-4)
 
 

@@ -129,11 +129,12 @@ def test_shared_code_names_no_task(folder):
     tasks = [kb.BertClassifier, kb.BertTagger, kb.BertQuestionAnswerer, kb.BertMultipleChoice, kb.BertPretrainer]
     names = {name for task in tasks for name in (task.__name__, task.ARCHITECTURE, *task.setting_names())}
     names |= {kb.BertEmbedder.__name__, "matryoshka_dims", "prompts"}
-    names -= {"max_seq_length", "multi_label"}  # Every task has the first, and Keras's AUC the second.
+    names -= {"max_seq_length", "multi_label", "threshold", "unit", "label_names"}  # These have wider meanings too.
     names |= {"classifier", "qa_outputs", "cls.predictions", "seq_relationship", "squad"}
     pattern = re.compile(r"\b(" + "|".join(map(re.escape, names)) + r")\b")
     sources = {path.name: path.read_text() for path in (support.ROOT / "keras_bert" / folder).glob("*.py")}
-    sources.pop("record.py", None)  # Its migration knows what each task's runs used to leave out.
+    for own in ("record.py", "probe.py", "labelling.py"):  # A migration, and the arithmetic of classifiers.
+        sources.pop(own, None)
     assert {name: pattern.findall(text) for name, text in sources.items() if pattern.search(text)} == {}
 
 

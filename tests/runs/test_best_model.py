@@ -38,7 +38,7 @@ def scripted(fine_tuning, dev=EXAMPLES, dies_at=None, seen=None):
         if step == dies_at:
             raise Stop
         seen.setdefault(step, support.weights_of(model))
-        return Report({"accuracy": ACCURACIES.get(step, 0.0)})
+        return Report({"accuracy": ACCURACIES.get(step, 0.0)}, answers=model.labels_of(examples))
 
     with mock.patch.object(kb.BertClassifier, "score", score):
         return run_classifier(fine_tuning, EXAMPLES, dev), seen
@@ -109,7 +109,7 @@ def test_balanced_classes_move_an_undecidable_text_to_even_odds(data, tmp_path):
 
 def test_scores_have_no_classes_to_balance(data, tmp_path):
     scored = Examples("scored", (TEXTS,), [0.5] * 16, "regression")
-    with pytest.raises(kb.InputError, match="class_weight needs one class"):
+    with pytest.raises(kb.InputError, match="class_weight needs classes"):
         run_classifier(job(data / "model", tmp_path, class_weight="balanced"), scored)
 
 

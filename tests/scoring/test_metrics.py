@@ -65,6 +65,7 @@ def test_multi_label_scores_agree_with_scikit_learn():
         "accuracy": 1 - sklearn.hamming_loss(labels, logits > 0),
         "exact_match": sklearn.accuracy_score(labels, logits > 0),
         "f1": sklearn.f1_score(labels, logits > 0, average="micro"),
+        "macro_f1": sklearn.f1_score(labels, logits > 0, average="macro"),
     }
     assert metrics.multi_label_scores(labels, logits) == pytest.approx(expected)
 

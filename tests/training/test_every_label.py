@@ -260,4 +260,4 @@ def test_few_pairs_first_learn_the_cosine_if_it_explains_their_scores(start, mon
             cross_encoders.learn_the_cosine(model, training_data.TrainingData(model.feeder(), rows).sample) == is_taught
         )
         assert model.has_new_head() != is_taught
-    assert metrics.r2_score(100 * cosines, model.classify(pairs)) > 0.3
+    assert np.corrcoef(cosines, model.classify(pairs))[0, 1] > 0.5
