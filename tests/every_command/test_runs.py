@@ -58,7 +58,7 @@ def test_the_life_of_a_run(name, jobs, tmp_path, capsys, refused):
     folder = tmp_path / "run [v2]"
     flags, wanted = (
         jobs[name].training | {"output_dir": folder},
-        MODEL_FILES | (EMBEDDER_FILES if "emb" in name else set()) | (set() if "pretr" in name else {"README.md"}),
+        MODEL_FILES | (EMBEDDER_FILES if "emb" in name else set()),
     )
     interrupted(name, flags)
     assert "Stopped by Ctrl-C, with step 2 saved" in capsys.readouterr().err
@@ -75,7 +75,7 @@ def test_the_life_of_a_run(name, jobs, tmp_path, capsys, refused):
 
     support.command(name, **flags)
     assert "Resuming from step 2" in capsys.readouterr().err
-    assert shared_files(folder) == wanted
+    assert shared_files(folder) == wanted | (set() if "pretr" in name else {"README.md"})
     for secret in (b"ada lives", bytes(tmp_path.parent)):
         assert not [each for each in wanted if secret in (folder / each).read_bytes()]
 
