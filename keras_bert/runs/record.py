@@ -14,6 +14,7 @@ from keras_bert.errors import InputError
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.sources.file_names import RUN
 from keras_bert.storage import files
+from keras_bert.training.recipe import AS_BEGUN
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,7 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     else:
         implied |= {name: flags.get(name) for name in ("num_train_epochs", "gradient_accumulation_steps")}
         implied |= {"warmup_proportion": flags.get("warmup_proportion", 0.1), "class_weight": None}
-        implied["head_start"] = "the head as the run began it"
+        implied["head_start"] = AS_BEGUN
         implied["order_seed"] = None if identity.get("recipe") == "auto" else identity.get("random_seed")
     if flags.get("calibrate"):
         implied["held_out_rows"] = _RANDOM_TENTH

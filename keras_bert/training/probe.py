@@ -18,7 +18,7 @@ from keras_bert.text.packing import Inputs
 from keras_bert.training import linear
 from keras_bert.training.linear import Labels, Linear
 from keras_bert.training.predictor import joined
-from keras_bert.training.recipe import KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
+from keras_bert.training.recipe import AS_BEGUN, KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
 from keras_bert.training.strategy import from_chief
 from keras_bert.training.training_data import MOST_CLASSES, Sample
 
@@ -205,7 +205,7 @@ def _convert_scores(model: keras.Model, sample: Sample) -> None:
 
 def fold_in_thresholds(model: keras.Model, sample: Sample) -> None:
     """Into each label's bias, so that a logit above 0 chooses the label for every reader of the model."""
-    if np.isin(sample.labels.targets, (0, 1)).all():
+    if np.isin(sample.labels.targets, (0, 1)).all() and model.plan.head_start != AS_BEGUN:
         kernel, bias = model.head.get_weights()
         thresholds = label_thresholds(sample.labels.targets, sample.outputs(model))
         _assign(model, model.head, Linear(kernel, bias - thresholds))

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 AUTO, ORIGINAL = RECIPES = ("auto", "original")
 RANDOM_HEAD, KEPT_HEAD, PROBE = "a random head", "the head as it is", "a head that starts as a linear probe"
+AS_BEGUN = "the head as the run began it"  # By a release that stored no plan. Such a run ends as it would have there.
 
 _ORIGINAL_EPOCHS, _MOST_EPOCHS = 3, 20
 _BASE_RATE, _BASE_WIDTH, _BASE_DEPTH = 2e-5, 768, 12  # The paper's choice for BERT-base on small sets.

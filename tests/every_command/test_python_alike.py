@@ -71,4 +71,5 @@ def test_the_same_weights(task, choice, start, tmp_path):
     after, stored = support.weights_of(model), json.loads((tmp_path / "out/run.json").read_text())["identity"]
     support.assert_same(support.weights_of(cls.from_pretrained(tmp_path / "out")), after, 1e-6)
     assert max(abs(after[name] - before[name]).max() for name in after) > 1e-4
+    stored["absent_labels"] = None  # A model forgets them when `fit` ends.
     assert vars(model.plan).items() <= stored.items() and model.optimizer.iterations == stored["num_train_steps"]
