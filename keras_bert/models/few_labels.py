@@ -68,7 +68,7 @@ def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames,
         return
     if not known:
         logger.warning("With no labels the score is unknown. To find it out, label 100 rows at random and evaluate.")
-    taught = linear.Labels(CLASSES, special.softmax(teacher(vectors), 1).astype(np.float32), np.ones(len(vectors)))
+    taught = linear.LabelMatrix(CLASSES, special.softmax(teacher(vectors), 1).astype(np.float32), np.ones(len(vectors)))
     features = probe.features_of(model, Sample([to_segments(examples)], taught))
     probe.set_head(model, features, linear.fit(features.values, taught, probe.C_ALONE))
 

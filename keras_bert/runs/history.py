@@ -8,8 +8,8 @@ import tensorflow as tf
 
 from keras_bert.models.task import BertTask
 from keras_bert.scoring import plots
+from keras_bert.scoring.metrics import Scores
 
-Scores = dict[str, float]
 _PLOTTED = ("accuracy", "f1", "exact_match", "pearson", "spearman")
 
 

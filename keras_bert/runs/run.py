@@ -17,11 +17,12 @@ from keras_bert.feeding.buckets import Shape
 from keras_bert.feeding.in_memory import count_examples
 from keras_bert.models.task import BertTask
 from keras_bert.runs.callbacks import CheckpointCallback, Reporter, StepCallback
-from keras_bert.runs.history import History, Scores, Selection
+from keras_bert.runs.history import History, Selection
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.record import Identity, continue_from, with_starting_weights
 from keras_bert.runs.snapshots import Snapshots
 from keras_bert.runs.workspace import Workspace
+from keras_bert.scoring.metrics import Scores
 from keras_bert.storage import files
 from keras_bert.training.callbacks import Resumable
 from keras_bert.training.devices import is_tpu

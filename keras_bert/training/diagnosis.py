@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL
 from keras_bert.feeding.encoding import ONLY
-from keras_bert.training.linear import Labels
+from keras_bert.training.linear import LabelMatrix
 from keras_bert.training.recipe import AUTO, Plan
 
 logger = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ _NO_BETTER = 0.9  # Of the loss of a constant answer.
 _TOO_UNSURE = 0.3  # Accuracy, less the typical probability of the right class.
 
 
-def warn_if_useless(model: keras.Model, asked: Plan, labels: Labels | None, logs: dict[str, float]) -> None:
+def warn_if_useless(model: keras.Model, asked: Plan, labels: LabelMatrix | None, logs: dict[str, float]) -> None:
     """By the last training loss and accuracy. Without `labels`, the classes are taken to be equally common."""
     if not (space := model.model_metrics.usual_labels) or not logs.get("loss"):
         return
@@ -36,14 +36,14 @@ def warn_if_useless(model: keras.Model, asked: Plan, labels: Labels | None, logs
     logger.warning("The model is undertrained: it ended %s. %s", finding, _advice(model, asked))
 
 
-def _loss_of_a_constant(labels: Labels) -> float:
+def _loss_of_a_constant(labels: LabelMatrix) -> float:
     """In the units of the logged loss. It is 0 if all the labels are the same."""
     if not np.ptp(labels.targets, axis=0).any():
         return 0.0
     return _as_logged(labels, labels.loss(np.broadcast_to(labels.constant(), labels.targets.shape)))
 
 
-def _least_loss(labels: Labels | None) -> float:
+def _least_loss(labels: LabelMatrix | None) -> float:
     """Soft labels leave a loss even for a model that gives them exactly."""
     if labels is None or labels.kind not in (CLASSES, MULTI_LABEL) or np.isin(labels.targets, (0, 1)).all():
         return 0.0
@@ -51,7 +51,7 @@ def _least_loss(labels: Labels | None) -> float:
     return _as_logged(labels, labels.loss(np.log(safe if labels.kind == CLASSES else safe / (1 - safe))))
 
 
-def _as_logged(labels: Labels, loss: float) -> float:
+def _as_logged(labels: LabelMatrix, loss: float) -> float:
     if labels.kind == CLASSES:
         return loss
     return loss / int(labels.targets.shape[1]) * (1 if labels.kind == MULTI_LABEL else 2)

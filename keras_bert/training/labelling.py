@@ -12,22 +12,22 @@ from sklearn.preprocessing import normalize
 from keras_bert.cores import one_blas_thread
 from keras_bert.datafiles.label_cells import CLASSES
 from keras_bert.training import linear
-from keras_bert.training.linear import Labels, Linear
+from keras_bert.training.linear import LabelMatrix, Linear
 
 logger = logging.getLogger(__name__)
 
 _TEMPERATURE, _PULL, _ROUNDS = 0.03, 0.3, 10  # Of soft k-means on cosines. Each centre is pulled back to its name.
 _LEAST_TEXTS = 5  # For each class, to refine it.
 _LEAST_KAPPA = 0.4  # Clusters that agree less with the names have found something else in the texts, such as topics.
-_LEAST_TO_JUDGE = 30  # Labels.
+_LEAST_TO_JUDGE = 30  # LabelMatrix.
 _C, _FOLDS, _STAND_INS = 10, 5, 3
 _PRIOR = 1 / 3  # How much of its sureness a model from names keeps when it meets labels.
-_ENOUGH_FOR_DOUBT = 10  # Labels for each class.
+_ENOUGH_FOR_DOUBT = 10  # LabelMatrix for each class.
 _CANDIDATES = 5  # For each row that is chosen by doubt.
 
 
-def one_hot(ids: np.ndarray, size: int) -> Labels:
-    return Labels(CLASSES, (ids[:, None] == np.arange(size)).astype(np.float32), np.ones(len(ids)))
+def one_hot(ids: np.ndarray, size: int) -> LabelMatrix:
+    return LabelMatrix(CLASSES, (ids[:, None] == np.arange(size)).astype(np.float32), np.ones(len(ids)))
 
 
 def _refined(names: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> Linear:

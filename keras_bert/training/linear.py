@@ -28,15 +28,15 @@ class Linear(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Labels:
+class LabelMatrix:
     """`targets` are [examples, outputs]: probabilities or scores. Each example has a weight."""
 
     kind: str
     targets: np.ndarray
     weights: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.kind, self.targets[rows], self.weights[rows])
+    def take(self, rows: np.ndarray) -> "LabelMatrix":
+        return LabelMatrix(self.kind, self.targets[rows], self.weights[rows])
 
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         if self.kind == CLASSES:
@@ -63,7 +63,11 @@ class Labels:
 
 
 def fit(
-    features: np.ndarray, labels: Labels, c: float, prior: np.ndarray | None = None, given: np.ndarray | None = None
+    features: np.ndarray,
+    labels: LabelMatrix,
+    c: float,
+    prior: np.ndarray | None = None,
+    given: np.ndarray | None = None,
 ) -> Linear:
     """Logistic or ridge regression. The penalty pulls the kernel to `prior`, or to zero.
 
@@ -95,7 +99,7 @@ def fit(
 
 def out_of_fold(
     features: np.ndarray,
-    labels: Labels,
+    labels: LabelMatrix,
     c: float,
     folds: int,
     groups: np.ndarray | None = None,

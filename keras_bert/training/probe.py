@@ -16,7 +16,7 @@ from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.scoring.calibration import label_thresholds
 from keras_bert.text.packing import Inputs
 from keras_bert.training import linear
-from keras_bert.training.linear import Labels, Linear
+from keras_bert.training.linear import LabelMatrix, Linear
 from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import AS_BEGUN, KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
 from keras_bert.training.strategy import from_chief
@@ -44,7 +44,7 @@ class Features(NamedTuple):
     spread: float  # How much the states differ between texts, as a share of their size.
 
 
-def knows_the_task(features: np.ndarray, labels: Labels) -> bool:
+def knows_the_task(features: np.ndarray, labels: LabelMatrix) -> bool:
     rows = np.random.default_rng(0).permutation(len(features))[:_MOST_TO_VALIDATE]
     features, labels = features[rows], labels.take(rows)
     found = linear.out_of_fold(features, labels, C_ALONE if labels.kind != REGRESSION else _C_SURE, _FOLDS)
@@ -139,7 +139,7 @@ def start(model: keras.Model, plan: Plan, sample: Sample) -> Plan:
     return dataclasses.replace(plan, head_start=KEPT_HEAD)
 
 
-def _means_the_usual(labels: Labels) -> bool:
+def _means_the_usual(labels: LabelMatrix) -> bool:
     """Under a loss of the user's own, labels between 0 and 1 may stand for anything, and so may the logits."""
     if labels.kind == REGRESSION:
         return bool(labels.targets.min() < 0 or labels.targets.max() > 1)
@@ -150,7 +150,10 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     """If a probe is not worth having, the head stays random, and only its bias gives the labels' mean."""
     labels = sample.labels
     if labels.targets.shape[1] <= MOST_CLASSES and np.ptp(labels.targets, axis=0).any():
-        features, standard = features_of(model, sample), Labels(labels.kind, labels.targets / deviation, labels.weights)
+        features, standard = (
+            features_of(model, sample),
+            LabelMatrix(labels.kind, labels.targets / deviation, labels.weights),
+        )
         c = _inverse_penalty(features, standard, is_frozen=not model.encoder.trainable_weights)
         if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
             kernel, bias = linear.fit(features.values, standard, c)
@@ -160,7 +163,7 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     return RANDOM_HEAD
 
 
-def _inverse_penalty(features: Features, labels: Labels, is_frozen: bool) -> float | None:
+def _inverse_penalty(features: Features, labels: LabelMatrix, is_frozen: bool) -> float | None:
     """A head that is sure of its examples teaches the encoder little, so it is sure only if the vectors know the task.
 
     Otherwise a random head is best, if it has time to learn. On tiny data, or for rare labels, it has not.
@@ -188,7 +191,7 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
     features = np.vstack([features, means.mean(0) + np.linalg.norm(means - means.mean(0), axis=1).mean() * directions])
     targets = np.vstack([labels.targets, unseen[:, None] == np.arange(len(counts))])
     weights = np.append(labels.weights, np.full(len(unseen), counts[counts > 0].mean()))
-    ordered = Labels(labels.kind, np.hstack([targets[:, is_known], targets[:, is_new]]), weights)
+    ordered = LabelMatrix(labels.kind, np.hstack([targets[:, is_known], targets[:, is_new]]), weights)
     head.kernel[:, is_new], head.bias[is_new] = linear.fit(
         features, ordered, C_ALONE, given=head(features)[:, is_known]
     )

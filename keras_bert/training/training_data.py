@@ -17,7 +17,7 @@ from keras_bert.feeding.ids import has_ids
 from keras_bert.feeding.in_memory import Data, count_examples
 from keras_bert.scoring.label_space import LabelSpace
 from keras_bert.text.packing import Inputs
-from keras_bert.training.linear import Labels
+from keras_bert.training.linear import LabelMatrix
 from keras_bert.training.predictor import Arrays, joined
 
 MOST_EXAMPLES, MOST_CLASSES = 12_000, 1000
@@ -29,7 +29,7 @@ class Sample:
     """Up to `MOST_EXAMPLES` at random, and a few of every class. Of a task on tokens, it has only their labels."""
 
     parts: list[Any]  # Of rows or of ids.
-    labels: Labels
+    labels: LabelMatrix
 
     @property
     def is_absent(self) -> np.ndarray:
@@ -101,7 +101,9 @@ class TrainingData:
                 parts.append(tf.nest.map_structure(functools.partial(tf.gather, indices=rows), batch.x))
         if not targets:
             return None
-        return Sample(parts, Labels(space.kind, np.concatenate(targets).astype(np.float32), np.concatenate(weights)))
+        return Sample(
+            parts, LabelMatrix(space.kind, np.concatenate(targets).astype(np.float32), np.concatenate(weights))
+        )
 
     def _flat(self, batch: Data) -> tuple[np.ndarray, np.ndarray]:
         """The label and the weight of each example, or of each token."""

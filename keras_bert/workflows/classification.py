@@ -21,10 +21,10 @@ from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.cross_encoders import are_verdicts
 from keras_bert.models.settings import Settings
 from keras_bert.runs import model_card, record
-from keras_bert.runs.history import Scores
 from keras_bert.runs.output_names import LABELS, PROBABILITIES
 from keras_bert.runs.run import digest
 from keras_bert.scoring import calibration, reports
+from keras_bert.scoring.metrics import Scores
 from keras_bert.storage import files
 from keras_bert.text.strings import to_python
 from keras_bert.training import truncation

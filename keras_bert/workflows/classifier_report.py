@@ -12,9 +12,9 @@ from keras_bert.errors import InputError
 from keras_bert.feeding.hold_out import copy_keys
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.loading import model_class
-from keras_bert.runs.history import Scores
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.scoring import comparison, reports
+from keras_bert.scoring.metrics import Scores
 from keras_bert.scoring.reports import ReportRow
 from keras_bert.training.predictor import joined
 from keras_bert.workflows.fine_tuning import FineTuning

@@ -16,9 +16,9 @@ from keras_bert.feeding import in_memory
 from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.settings import Settings
 from keras_bert.models.tagger import BertTagger
-from keras_bert.runs.history import Scores
 from keras_bert.runs.run import digest
 from keras_bert.scoring.label_space import LabelSpace
+from keras_bert.scoring.metrics import Scores
 from keras_bert.training import truncation
 from keras_bert.training.objectives import USUAL_LOSSES, LossFunction
 from keras_bert.training.predictor import joined

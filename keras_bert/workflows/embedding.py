@@ -6,9 +6,9 @@ from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.embedder import BertEmbedder
 from keras_bert.models.loading import model_class
 from keras_bert.models.settings import Settings
-from keras_bert.runs.history import Scores
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.output_names import MATCHES, PREDICTIONS, VECTORS
+from keras_bert.scoring.metrics import Scores
 from keras_bert.text.strings import to_strings
 from keras_bert.training import truncation
 from keras_bert.training.strategy import has_several_processes

@@ -13,13 +13,14 @@ from keras_bert.models.labelled import LabelledTask
 from keras_bert.models.loading import model_class
 from keras_bert.models.task import BertTask
 from keras_bert.runs import model_card
-from keras_bert.runs.history import Scores, Selection
+from keras_bert.runs.history import Selection
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.runs.output_names import LEARNING_CURVE, OF_PREDICTION, RESULTS
 from keras_bert.runs.run import Run, RunOptions, digest
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import plots
 from keras_bert.scoring.label_space import LabelSpace
+from keras_bert.scoring.metrics import Scores
 from keras_bert.scoring.reports import CHANGES, CLASS_SCORES, MISTAKES, Report
 from keras_bert.storage import files
 from keras_bert.training.keras_losses import LossSpec

@@ -5,9 +5,9 @@ import numpy as np
 from keras_bert.datafiles.swag import Choices, Questions
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.models.multiple_choice import BertMultipleChoice
-from keras_bert.runs.history import Scores
 from keras_bert.runs.output_names import PROBABILITIES
 from keras_bert.scoring import reports
+from keras_bert.scoring.metrics import Scores
 from keras_bert.training import truncation
 from keras_bert.workflows.fine_tuning import FineTuning
 from keras_bert.workflows.predictions import Predicted, probability_lines, write_from_logits

@@ -8,10 +8,10 @@ from keras_bert.datafiles import squad
 from keras_bert.datafiles.squad import SquadFile
 from keras_bert.errors import InputError
 from keras_bert.models.question_answerer import BertQuestionAnswerer
-from keras_bert.runs.history import Scores
 from keras_bert.runs.output_names import BEST_ANSWERS, NULL_ODDS
 from keras_bert.runs.workspace import Workspace
 from keras_bert.scoring import answer_spans
+from keras_bert.scoring.metrics import Scores
 from keras_bert.storage import files
 from keras_bert.text.strings import to_python
 from keras_bert.workflows.fine_tuning import FineTuning

@@ -11,8 +11,8 @@ from keras_bert.datafiles.span_files import SpannedText
 from keras_bert.datafiles.unlabelled import Unlabelled
 from keras_bert.errors import InputError
 from keras_bert.models.tagger import BertTagger, Tagged
-from keras_bert.runs.history import Scores
 from keras_bert.scoring import reports
+from keras_bert.scoring.metrics import Scores
 from keras_bert.text.words import PIECE, WORD
 from keras_bert.workflows.fine_tuning import FineTuning
 from keras_bert.workflows.predictions import Predicted, write_predictions

@@ -142,8 +142,8 @@ def test_a_head_is_kept_only_for_the_same_task_and_labels(tmp_path):
     kb.BertClassifier(support.config(), label_names=["a", "b"]).save_pretrained(tmp_path)
     assert kb.BertClassifier.from_pretrained(tmp_path).label_names == ("a", "b")
     assert not kb.BertClassifier.from_pretrained(tmp_path, num_labels=2).load_report.new
-    with pytest.raises(kb.InputError, match="in the order"):
-        kb.BertClassifier.from_pretrained(tmp_path, label_names=["b", "a"])
+    own, turned = (kb.BertClassifier.from_pretrained(tmp_path, label_names=list(names)) for names in ("ab", "ba"))
+    np.testing.assert_array_equal(turned.head.kernel, own.head.kernel.numpy()[:, ::-1])
     for cls, settings in [
         (kb.BertClassifier, {"num_labels": 3}),
         (kb.BertClassifier, {"label_names": ["c", "d"]}),

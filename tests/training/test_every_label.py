@@ -41,7 +41,7 @@ def test_the_linear_model_is_scikit_learns(kind):
         expected = judge.fit(unit, targets[:, 0], weights).predict_proba(unit)[:, 1:]
     else:
         targets, expected = logits, linear_model.Ridge(10).fit(unit, logits, weights).predict(unit)
-    labels = linear.Labels(kind, targets.astype(np.float32), weights)
+    labels = linear.LabelMatrix(kind, targets.astype(np.float32), weights)
     np.testing.assert_allclose(labels.predicted(linear.fit(features, labels, 0.1)(features)), expected, atol=0.02)
 
 
@@ -195,6 +195,7 @@ def test_going_on_keeps_every_class_by_name_and_adds_the_new(start, tmp_path, ca
         output_dir=tmp_path / "out",
         train_file=file,
         do_train=True,
+        learning_rate=1e-4,  # A random encoder this small has nothing to hold on to at its own rate.
     )
     said, model = capsys.readouterr().err, kb.BertClassifier.from_pretrained(tmp_path / "out")
     assert "keeps dog, cat, bird. New: Fish. Dropped: none" in said and "are not trained: dog, bird" in said
