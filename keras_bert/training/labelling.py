@@ -19,10 +19,10 @@ logger = logging.getLogger(__name__)
 _TEMPERATURE, _PULL, _ROUNDS = 0.03, 0.3, 10  # Of soft k-means on cosines. Each centre is pulled back to its name.
 _LEAST_TEXTS = 5  # For each class, to refine it.
 _LEAST_KAPPA = 0.4  # Clusters that agree less with the names have found something else in the texts, such as topics.
-_LEAST_TO_JUDGE = 30  # LabelMatrix.
+_LEAST_TO_JUDGE = 30  # Labels.
 _C, _FOLDS, _STAND_INS = 10, 5, 3
 _PRIOR = 1 / 3  # How much of its sureness a model from names keeps when it meets labels.
-_ENOUGH_FOR_DOUBT = 10  # LabelMatrix for each class.
+_ENOUGH_FOR_DOUBT = 10  # Labels for each class.
 _CANDIDATES = 5  # For each row that is chosen by doubt.
 
 
