@@ -44,7 +44,8 @@ def stand_ins(tmp_path_factory, tokenizer):
         ("train.csv", "dev.csv", "new.csv"): table,
         ("inbox.csv",): "text\n" + "\n".join(inbox),
         ("labelled.csv",): "text,label\n" + "".join(f"{text},{('billing', 'bugs')['bad' in text]}\n" for text in inbox),
-        ("tickets.csv",): "text,team,days_as_customer\n" + "a bad film,billing,3\nthe cat sat,bugs,40\n" * 5,
+        ("tickets.csv",): "text,team,days_as_customer\n"
+        + "".join(f"a bad {noun},billing,3\nthe {noun} sat,bugs,40\n" for noun in support.WORDS[2:7]),
         ("glue/MRPC/train.tsv", "glue/MRPC/dev.tsv"): mrpc,
         ("squad/train-v1.1.json", "squad/dev-v1.1.json"): squad,
         ("conll/eng.train", "conll/eng.testa", "conll/eng.testb"): conll,
