@@ -68,9 +68,8 @@ def everywhere(
     def attend(number: tf.Tensor, stretch: tf.Tensor, key: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
         return _mix(tf.matmul(stretch, key, transpose_b=True), value, rate, branch(seed, number * 1009))
 
-    if (
-        is_for_a_server()
-    ):  # A SavedModel cannot hold our gradient, so training an export keeps all attention scores in memory.
+    if is_for_a_server():
+        # A SavedModel cannot hold our gradient, so training an export keeps all attention scores in memory.
         contexts, _ = _one_by_one(attend, stretches, key, value)
     else:
         with gradients_owned_by_graph():

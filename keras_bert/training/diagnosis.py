@@ -9,7 +9,7 @@ import numpy as np
 from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL
 from keras_bert.feeding.encoding import ONLY
 from keras_bert.training.linear import LabelMatrix
-from keras_bert.training.recipe import AUTO, Plan
+from keras_bert.training.recipe import Plan
 
 logger = logging.getLogger(__name__)
 
@@ -38,14 +38,12 @@ def warn_if_useless(model: keras.Model, asked: Plan, labels: LabelMatrix | None,
 
 def _loss_of_a_constant(labels: LabelMatrix) -> float:
     """In the units of the logged loss. It is 0 if all the labels are the same."""
-    if not np.ptp(labels.targets, axis=0).any():
-        return 0.0
-    return _as_logged(labels, labels.loss(np.broadcast_to(labels.constant(), labels.targets.shape)))
+    return _as_logged(labels, labels.constant_loss()) if labels.vary else 0.0
 
 
 def _least_loss(labels: LabelMatrix | None) -> float:
     """Soft labels leave a loss even for a model that gives them exactly."""
-    if labels is None or labels.kind not in (CLASSES, MULTI_LABEL) or np.isin(labels.targets, (0, 1)).all():
+    if labels is None or labels.kind not in (CLASSES, MULTI_LABEL) or labels.are_hard:
         return 0.0
     safe = np.clip(labels.targets.astype(float), 1e-9, 1 - 1e-9)
     return _as_logged(labels, labels.loss(np.log(safe if labels.kind == CLASSES else safe / (1 - safe))))
@@ -60,7 +58,7 @@ def _as_logged(labels: LabelMatrix, loss: float) -> float:
 def _advice(model: keras.Model, asked: Plan) -> str:
     if not model.encoder.trainable_weights:
         return "Freeze fewer layers, or use LoRA."
-    if asked.recipe != AUTO or not asked.optimizer or asked.learning_rate is not None or asked.num_train_epochs:
+    if not asked.is_automatic or asked.learning_rate is not None or asked.num_train_epochs:
         return "Give it more epochs, or leave the optimizer, its rate and the epochs to the automatic recipe."
     rare = ', or if a class is rare give class_weight="balanced"' * (model.encoding().outputs[ONLY].kind == CLASSES)
     return f"Check that the labels belong to their texts. Then label more of them, or give it more epochs{rare}."

@@ -38,6 +38,14 @@ class LabelMatrix:
     def take(self, rows: np.ndarray) -> "LabelMatrix":
         return LabelMatrix(self.kind, self.targets[rows], self.weights[rows])
 
+    @property
+    def are_hard(self) -> bool:
+        return bool(np.isin(self.targets, (0, 1)).all())
+
+    @property
+    def vary(self) -> bool:
+        return bool(np.ptp(self.targets, axis=0).any())
+
     def predicted(self, logits: np.ndarray) -> np.ndarray:
         if self.kind == CLASSES:
             return np.asarray(special.softmax(logits, -1))
@@ -60,6 +68,9 @@ class LabelMatrix:
             logs = np.log(mean + 0.5 / count)
             return np.asarray(logs - logs.mean())
         return np.asarray(special.logit((mean * count + 0.5) / (count + 1)) if self.kind == MULTI_LABEL else mean)
+
+    def constant_loss(self) -> float:
+        return self.loss(self.constant())
 
 
 def fit(

@@ -48,7 +48,7 @@ def knows_the_task(features: np.ndarray, labels: LabelMatrix) -> bool:
     rows = np.random.default_rng(0).permutation(len(features))[:_MOST_TO_VALIDATE]
     features, labels = features[rows], labels.take(rows)
     found = linear.out_of_fold(features, labels, C_ALONE if labels.kind != REGRESSION else _C_SURE, _FOLDS)
-    return labels.loss(found) < _KNOWS_THE_TASK * labels.loss(np.broadcast_to(labels.constant(), found.shape))
+    return labels.loss(found) < _KNOWS_THE_TASK * labels.constant_loss()
 
 
 def _standardised(features: np.ndarray) -> Linear:
@@ -111,11 +111,9 @@ def set_head(model: keras.Model, features: Features, head: Linear) -> None:
     """`head` reads the features."""
     if features.is_poolers:
         _assign(model, model.encoder.pooler, features.map)
-    _assign(
-        model,
-        model.head,
-        head if features.is_poolers else Linear(features.map.kernel @ head.kernel, head(features.map.bias)),
-    )
+    else:
+        head = Linear(features.map.kernel @ head.kernel, head(features.map.bias))
+    _assign(model, model.head, head)
 
 
 def _assign(model: keras.Model, layer: keras.Layer, weights: Linear) -> None:
@@ -143,17 +141,15 @@ def _means_the_usual(labels: LabelMatrix) -> bool:
     """Under a loss of the user's own, labels between 0 and 1 may stand for anything, and so may the logits."""
     if labels.kind == REGRESSION:
         return bool(labels.targets.min() < 0 or labels.targets.max() > 1)
-    return bool(np.isin(labels.targets, (0, 1)).all())
+    return labels.are_hard
 
 
 def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str:
     """If a probe is not worth having, the head stays random, and only its bias gives the labels' mean."""
     labels = sample.labels
-    if labels.targets.shape[1] <= MOST_CLASSES and np.ptp(labels.targets, axis=0).any():
-        features, standard = (
-            features_of(model, sample),
-            LabelMatrix(labels.kind, labels.targets / deviation, labels.weights),
-        )
+    if labels.targets.shape[1] <= MOST_CLASSES and labels.vary:
+        features = features_of(model, sample)
+        standard = LabelMatrix(labels.kind, labels.targets / deviation, labels.weights)
         c = _inverse_penalty(features, standard, is_frozen=not model.encoder.trainable_weights)
         if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
             kernel, bias = linear.fit(features.values, standard, c)
@@ -201,14 +197,14 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
 def _convert_scores(model: keras.Model, sample: Sample) -> None:
     """A trained head that misses by more than a constant would answers in other units, so it is given these."""
     labels, scores = sample.labels, sample.outputs(model)
-    if labels.loss(scores) > labels.loss(labels.constant()):
+    if labels.loss(scores) > labels.constant_loss():
         line, (kernel, bias) = linear.fit(scores, labels, C_ALONE), model.head.get_weights()
         _assign(model, model.head, Linear(kernel @ line.kernel, line(bias)))
 
 
 def fold_in_thresholds(model: keras.Model, sample: Sample) -> None:
     """Into each label's bias, so that a logit above 0 chooses the label for every reader of the model."""
-    if np.isin(sample.labels.targets, (0, 1)).all() and model.plan.head_start != AS_BEGUN:
+    if sample.labels.are_hard and model.plan.head_start != AS_BEGUN:
         kernel, bias = model.head.get_weights()
         thresholds = label_thresholds(sample.labels.targets, sample.outputs(model))
         _assign(model, model.head, Linear(kernel, bias - thresholds))

@@ -143,8 +143,9 @@ def _train(
         logger.info("Calibrated on %d held-out rows: temperature %.2f.", len(unseen.texts[0]), temperature)
 
     rows = _rows_to_calibrate_on(job, train, options.target_precision) if options.calibrates else []
-    is_held = np.isin(range(len(train.texts[0])), rows)
-    train, unseen = train.only(~is_held), train.only(is_held)
+    if rows:
+        is_held = np.isin(range(len(train.texts[0])), rows)
+        train, unseen = train.only(~is_held), train.only(is_held)
     if options.unlabelled and model.has_new_head() and not job.workspace.global_step:
         _start_from_names(job, model, train, options)
     labels = model.labels_of(train) if isinstance(train.label_names, NamesById) else train.labels

@@ -67,9 +67,10 @@ def _changes(model: BertClassifier, dev: Examples, found: np.ndarray, theirs: np
             return reports.rounded(float(answer))
         return ", ".join(names[:-1][answer]) if model.multi_label else str(names[answer])
 
-    rows = np.flatnonzero(np.reshape(found != theirs, [len(found), -1]).any(1)).tolist()
     if model.is_regression:
         rows = reports.most_confident(found != theirs, np.abs(found - theirs))
+    else:
+        rows = np.flatnonzero(np.reshape(found != theirs, [len(found), -1]).any(1)).tolist()
     cells = [{"predicted": spelled(found[row]), "baseline": spelled(theirs[row])} for row in rows]
     return with_own_columns(
         dev, rows, [reports.texts_of(dev.texts, row) | each for row, each in zip(rows, cells, strict=True)]

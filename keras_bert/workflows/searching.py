@@ -48,8 +48,12 @@ def embedded(
         truncation.report(name, model.max_seq_length)
 
 
+def _joined(columns: TextColumns) -> Iterator[str]:
+    return (" ".join(row).strip() for row in zip(*columns, strict=True))
+
+
 def _texts(table: TextTable) -> Iterator[str]:
-    return (" ".join(row).strip() for columns in table.parts() for row in zip(*columns, strict=True))
+    return (text for columns in table.parts() for text in _joined(columns))
 
 
 def write_vectors(model: BertEmbedder, table: TextTable, prompt: str, path: str) -> None:
@@ -147,8 +151,7 @@ def _distinct(rows: Iterable[tuple[str, list[Cell]]]) -> Iterator[tuple[str, lis
 def _rows(table: TextTable) -> Iterator[tuple[str, list[Cell]]]:
     """Each row's text, and its own cells."""
     for part in table.file.parts():
-        texts = (" ".join(row).strip() for row in zip(*table.inputs_of(part), strict=True))
-        yield from zip(texts, part.flat_rows(table.names), strict=True)
+        yield from zip(_joined(table.inputs_of(part)), part.flat_rows(table.names), strict=True)
 
 
 def with_mined_negatives(model: BertEmbedder, data: Collection) -> Collection:
