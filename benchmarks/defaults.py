@@ -30,6 +30,11 @@ from benchmarks.scores import STUDENT, TINY
 DRAWS = (1, 2, 3)
 MPNET = "sentence-transformers/all-mpnet-base-v2"
 Scores = dict[str, float]
+UNITS: dict[str, Callable[[pd.Series, pd.Series], pd.Series]] = {  # From some scores and the training file's.
+    "own": lambda scores, train: scores,
+    "standardised": lambda scores, train: (scores - train.mean()) / train.std(),
+    "thousands": lambda scores, train: 1000 * scores + 5000,
+}
 
 
 class Work(NamedTuple):
@@ -41,6 +46,7 @@ class Work(NamedTuple):
     flags: tuple[tuple[str, Any], ...] = ()
     per_class: int | None = None
     rows: int | None = None
+    units: str | None = None  # Of scores: one of `UNITS`.
 
     @property
     def draws(self) -> int:
@@ -52,6 +58,7 @@ def panel() -> dict[str, Work]:
     sst2, mrpc, stsb = ((f"glue/{task}/train.tsv", f"glue/{task}/dev.tsv") for task in ("SST-2", "MRPC", "STS-B"))
     columns = ("text_column", "#1 String"), ("text_b_column", "#2 String"), ("label_column", "Quality")
     brands = "fashion_brands/fashion_brands_training.jsonl", "fashion_brands/fashion_brands_eval.jsonl"
+    rent = Work(STUDENT, "../cases/rent.csv", "../cases/rent.csv", "pearson")
     sizes = {"trec": 60, "ag_news": 40, "tweet_emotion": 200, "financial_phrasebank": 200, "sms_spam": 300}
     drawn = {
         f"{name}-{rows}": Work(STUDENT, f"{name}/train.csv", f"{name}/test.csv", rows=rows)
@@ -62,6 +69,8 @@ def panel() -> dict[str, Work]:
     return {
         **drawn,
         **{f"base-{name}": work._replace(model=BASE) for name, work in drawn.items() if (work.rows or 0) <= 200},
+        **{f"rent-{units}": rent._replace(units=units) for units in ("own", "standardised")},
+        **{f"STS-B-{units}": Work(STUDENT, *stsb, "spearman", units=units) for units in ("thousands", "standardised")},
         "banking77-2": Work(STUDENT, *banking, per_class=2),
         "banking77": Work(STUDENT, *banking),
         "banking77-calibrated": Work(STUDENT, *banking, flags=(("calibrate", True),)),
@@ -82,7 +91,8 @@ def read(path: pathlib.Path) -> pd.DataFrame:
     if path.suffix == ".jsonl":
         return pd.read_json(path, lines=True)
     table = pd.read_csv(path) if path.suffix == ".csv" else pd.read_csv(path, sep="\t", quoting=3)
-    return table if "text_b" in table else table.set_axis(["text", "label"], axis=1)
+    table = table.rename(columns={"sentence1": "text", "sentence2": "text_b", "score": "label"})
+    return table[["text", "text_b", "label"]] if "text_b" in table else table.set_axis(["text", "label"], axis=1)
 
 
 def ours(work: Work, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Path, recipe: str) -> Scores:
@@ -93,7 +103,9 @@ def ours(work: Work, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Pa
     )
     lines = (line.split(" = ") for line in (folder / "eval_results.txt").read_text().splitlines())
     found = {name.removeprefix("eval_"): float(value) for name, value in lines}
-    return {name: found[name] for name in (work.metric, "macro_f1", "calibration_error") if name in found}
+    if work.units:
+        found["r2"] = 1 - found["loss"] / read(test).label.var(ddof=0)
+    return {name: found[name] for name in (work.metric, "macro_f1", "calibration_error", "r2") if name in found}
 
 
 def linear_scores(features: Any, train: pd.DataFrame, test: pd.DataFrame, c: float) -> Scores:
@@ -131,6 +143,17 @@ def setfit(python: str, work: Work, train: pathlib.Path, test: pathlib.Path, fol
     return {"accuracy": float(subprocess.check_output(arguments, text=True).splitlines()[-1])}
 
 
+def in_units(units: str, train: pathlib.Path, test: pathlib.Path, folder: pathlib.Path) -> list[pathlib.Path]:
+    """Copies of the two files. If they are one file, its last fifth is the test."""
+    tables = [read(train), read(test)]
+    if train == test:
+        tables = [tables[0][: (end := len(tables[0]) * 4 // 5)], tables[0][end:]]
+    paths = [folder / "train.csv", folder / "test.csv"]
+    for table, path in zip(tables, paths, strict=True):
+        table.assign(label=UNITS[units](table.label, tables[0].label)).to_csv(path, index=False)
+    return paths
+
+
 def measure(work: Work, contender: str, draw: int, folder: pathlib.Path, peer_python: str) -> Scores:
     if (saved := folder / "scores.json").exists():
         return dict(json.loads(saved.read_text()))
@@ -144,6 +167,8 @@ def measure(work: Work, contender: str, draw: int, folder: pathlib.Path, peer_py
         drawn.to_json(train := folder / "train.jsonl", orient="records", lines=True)
         if work.metric == "accuracy":  # A small draw may lack a class.
             work = work._replace(flags=(("label_names", ",".join(sorted(set(read(test).label)))),))
+    elif work.units:
+        train, test = in_units(work.units, train, test, folder)
     others: dict[str, Callable[[], Scores]] = {
         "TF-IDF": lambda: tf_idf(read(train), read(test)),
         "vectors": lambda: on_vectors(work, read(train), read(test)),

@@ -1,15 +1,18 @@
 """MiniLM with no labels, with labels that it chose, with wrong labels, and with classes that it has never seen."""
 
 import argparse
-from collections.abc import Callable
+import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 import keras_bert as kb
 from benchmarks.common import data_path
-from benchmarks.defaults import Scores, read
+from benchmarks.defaults import DRAWS, Scores, read
 from benchmarks.scores import STUDENT
+
+POOL = 6000  # Unlabelled texts.
 
 
 def tables(name: str, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
@@ -27,24 +30,37 @@ def trained(model: kb.BertClassifier, rows: pd.DataFrame) -> kb.BertClassifier:
     return model
 
 
-def names(name: str, seed: int) -> Scores:
+def from_names(labels: list[str], train: pd.DataFrame, labelled_rows: Sequence[int] = ()) -> kb.BertClassifier:
+    known = train.label.where(train.index.isin(labelled_rows))
+    return kb.BertClassifier.from_label_names(STUDENT, labels, train.text[:POOL], known[:POOL])
+
+
+def names_alone(name: str, seed: int) -> Scores:
+    _, test, labels = tables(name, seed)
+    return {"accuracy": accuracy(kb.BertClassifier.from_label_names(STUDENT, labels), test)}
+
+
+def no_labels(name: str, seed: int) -> Scores:
     train, test, labels = tables(name, seed)
-    sources = {"names alone": None, "with texts": train.text}
-    build = kb.BertClassifier.from_label_names
-    return {key: accuracy(build(STUDENT, labels, texts), test) for key, texts in sources.items()}
+    return {"accuracy": accuracy(from_names(labels, train), test)}
 
 
 def chosen(name: str, seed: int) -> Scores:
-    """Four rounds of 50. The model is trained only after the last."""
+    """Four rounds of 50. The model is fine-tuned only after the last."""
     train, test, labels = tables(name, seed)
-    train, rows = train[:6000], list[int]()
-    for _ in range(5):
-        known = train.label.where(train.index.isin(rows))
-        model = kb.BertClassifier.from_label_names(STUDENT, labels, train.text, known)
-        if len(rows) < 200:
-            rows += model.select_to_label(train.text, 50, train.text[rows])
-    at_random = trained(kb.BertClassifier.from_pretrained(STUDENT, label_names=labels), train[:200])
-    return {"chosen": accuracy(trained(model, train.loc[rows]), test), "at random, no names": accuracy(at_random, test)}
+    rows: list[int] = []
+    for _ in range(4):
+        rows += from_names(labels, train, rows).select_to_label(train.text[:POOL], 50, train.text[rows])
+    return {"accuracy": accuracy(trained(from_names(labels, train, rows), train.loc[rows]), test)}
+
+
+def at_random(name: str, seed: int) -> Scores:
+    """200 labels. Given as ids, they hide their names."""
+    train, test, labels = tables(name, seed)
+    with_names = accuracy(trained(from_names(labels, train, range(200)), train[:200]), test)
+    train, test = (each.assign(label=[str(labels.index(label)) for label in each.label]) for each in (train, test))
+    alone = kb.BertClassifier.from_pretrained(STUDENT, label_names=list(map(str, range(len(labels)))))
+    return {"with names and texts": with_names, "labels alone": accuracy(trained(alone, train[:200]), test)}
 
 
 def flipped(name: str, seed: int) -> Scores:
@@ -57,34 +73,43 @@ def flipped(name: str, seed: int) -> Scores:
 
 
 def withheld(name: str, seed: int) -> Scores:
-    """17 classes are never trained on."""
+    """17 classes are not trained on. Then training goes on with a file of those and of 30 of the others."""
     train, test, labels = tables(name, seed)
-    known = np.random.default_rng(seed).permutation(labels)[17:].tolist()
+    order = np.random.default_rng(seed).permutation(labels).tolist()
+    known, next_file = order[17:], train[train.label.isin(order[:47])]
     train, is_known = train[train.label.isin(known)], test.label.isin(known)
     unseen, rest = np.split(np.arange(len(train)), [len(train) // 10])
     model = trained(kb.BertClassifier.from_pretrained(STUDENT, label_names=known), train.iloc[rest])
     model.calibrate(train.text.iloc[unseen], train.label.iloc[unseen], target_precision=0.97)
     found = pd.Series(model.classify(test.text))
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        model = trained(kb.BertClassifier.from_pretrained(folder, label_names=labels), next_file)
+    is_right = model.classify(test.text) == test.label
     return {
         "precision": (found == test.label)[is_known & found.notna()].mean(),
         "coverage": found[is_known].notna().mean(),
         "withheld that are handed over": found[~is_known].isna().mean(),
+        "accuracy after going on": is_right.mean(),
+        "on the classes that its file lacked": is_right[test.label.isin(order[47:])].mean(),
     }
 
 
-ROWS: dict[str, Callable[[str, int], Scores]] = {each.__name__: each for each in (names, chosen, flipped, withheld)}
-ALL = [*(f"{row}/banking77" for row in ROWS), "names/ag_news", "names/tweet_emotion"]
+ROWS = {each.__name__: each for each in (names_alone, no_labels, at_random, chosen, flipped, withheld)}
+ALL = [f"{row}/banking77" for row in ROWS]
+ALL += [f"{row}/{name}" for row in list(ROWS)[:3] for name in ("ag_news", "tweet_emotion")]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=ALL, help="each as ROW/DATA_SET")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--draws", type=int, nargs="+", default=DRAWS)
     args = parser.parse_args()
     for each in args.only:
         row, name = each.split("/")
-        scores = ROWS[row](name, args.seed)
-        print(f"{each}: " + ", ".join(f"{key} {value:.3f}" for key, value in scores.items()), flush=True)
+        draws = args.draws[:1] if row == "names_alone" else args.draws
+        for key, values in pd.DataFrame([ROWS[row](name, draw) for draw in draws]).items():
+            print(f"{each}, {key}: {values.mean():.3f} from {values.round(3).tolist()}", flush=True)
 
 
 if __name__ == "__main__":

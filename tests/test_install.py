@@ -14,6 +14,8 @@ from packaging.requirements import Requirement
 from tests import support
 from tests.test_docs import BLOCK
 
+LAST_COMMIT = f"git+{support.ROOT.as_uri()}"
+
 
 def test_every_range_has_an_upper_bound_and_holds_the_pinned_version():
     setup = configparser.ConfigParser()
@@ -27,21 +29,32 @@ def test_every_range_has_an_upper_bound_and_holds_the_pinned_version():
         assert pinned[wanted.name.lower()] in wanted.specifier, line
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """The environment variables for a new virtual environment that has the last commit, installed from a git URL."""
-    folder = tmp_path_factory.mktemp("venv")
+def install(folder, source):
+    """The environment variables for a new virtual environment that has `source`."""
     subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    subprocess.run(
-        [folder / "bin/pip", "install", "--quiet", "--no-compile", f"git+{support.ROOT.as_uri()}"], check=True
-    )
+    subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", source], check=True)
     return os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
 
 
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("venv"), LAST_COMMIT)
+
+
+def check_the_quickstart(environment, folder):
+    assert "-> raised" in subprocess.check_output(["keras-bert", "quickstart"], cwd=folder, env=environment, text=True)
+
+
 @pytest.mark.slow
-def test_the_quickstart_learns(installed, tmp_path):
-    printed = subprocess.check_output(["keras-bert", "quickstart"], cwd=tmp_path, env=installed, text=True)
-    assert "-> raised" in printed
+def test_the_quickstart_learns_from_a_git_url(installed, tmp_path):
+    check_the_quickstart(installed, tmp_path)
+
+
+@pytest.mark.slow
+def test_the_quickstart_learns_from_a_wheel(tmp_path):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, LAST_COMMIT], check=True)
+    [wheel] = tmp_path.glob("*.whl")
+    check_the_quickstart(install(tmp_path / "venv", wheel), tmp_path)
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def _guess_type(table: Table, column: str, values: Sequence[Any]) -> str:
     are_numbers = fractions and sum(any(map(str.isdigit, name)) for name in names) > len(names) / 2
     kind = REGRESSION if are_numbers else CLASSES
     texts = [str(value).strip() for value in values]
-    _refuse_unclear_numbers(table, names)
+    _refuse_unclear_values(table, names)
     joiner = "\n" if any("\n" in text for text in texts) else _joiner_of_ids(column, texts)
     if joiner := joiner or (None if are_numbers else _joiner_of_names(names)):
         row = next(row for row, text in enumerate(texts) if re.search(joiner, text) or re.search(joiner, names[row]))
@@ -115,11 +115,12 @@ def _guess_type(table: Table, column: str, values: Sequence[Any]) -> str:
     return kind
 
 
-def _refuse_unclear_numbers(table: Table, names: list[str]) -> None:
+def _refuse_unclear_values(table: Table, names: list[str]) -> None:
     distinct = set(names)
-    if {"-1", "2"} <= distinct and all(map(str.isdecimal, distinct - {"-1", ""})):
+    has_minus_one = {"-1", "2"} <= distinct and all(map(str.isdecimal, distinct - {"-1", ""}))
+    if blank := "-1" if has_minus_one else "NA" if "NA" in distinct else None:  # As data sets and R write no label.
         raise InputError(
-            f"{table.where(names.index('-1'))}: -1 may be a class, or mean that there is no label. "
+            f"{table.where(names.index(blank))}: {blank} may be a class, or mean that there is no label. "
             f"Remove those rows, or pass --task_type={CLASSES}."
         )
     if len(distinct) <= 50 and (codes := [name for name in distinct if "." in name and f"{name}0" in distinct]):

@@ -267,8 +267,6 @@ class BertClassifier(LabelledTask):
             raise InputError(f"top_k must be at least 1, but is {top_k}.")
         if self.is_regression and (top_k or with_probabilities):
             raise InputError("A model with one output gives a score, not labels with probabilities.")
-        if self.text_pairs and isinstance(texts, list) and texts and isinstance(texts[0], str):
-            raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         by_row: dict[int, Any] = {}
         for rows, results in self.predict_batches(texts, batch_size, finish=self.finish):
             by_row.update(zip(rows.tolist(), self._labels(results, top_k, with_probabilities), strict=True))
@@ -337,6 +335,8 @@ class BertClassifier(LabelledTask):
 
     def read(self, texts: Texts) -> Inputs:
         """[batch, length], or with windows [batch, windows, length]."""
+        if self.text_pairs and len(texts) == 1:
+            raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         if self.max_windows == 1:
             return super().read(self._prompted(texts))
         found = self._windows(texts)

@@ -24,7 +24,7 @@ from keras_bert.text.preprocessor import to_segments
 from keras_bert.text.strings import to_python
 from keras_bert.training import labelling, linear, probe
 from keras_bert.training.predictor import joined
-from keras_bert.training.training_data import MOST_CLASSES, Sample
+from keras_bert.training.training_data import MOST_CLASSES, Rows
 
 logger = logging.getLogger(__name__)
 
@@ -62,14 +62,16 @@ def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames,
 
     meanings = [_meaning(name, names[name] if isinstance(names, Mapping) else "") for name in names]
     embedder = BertEmbedder.from_pretrained(stored, dtype=model.dtype_policy.name, tokenizer=model.tokenizer)
-    examples = chosen + _made_up(model, meanings, _LEAST_TEXTS - len(chosen))
-    name_vectors, vectors = np.split(normalize(embedder.embed(meanings + examples)), [len(meanings)])
-    if (teacher := labelling.from_names(name_vectors, vectors[: len(chosen)], ids)) is None:
+    examples = meanings + chosen + _made_up(model, meanings, _LEAST_TEXTS - len(chosen))
+    features = probe.features_of(model, Rows([to_segments(examples)]))
+    is_mean = embedder.pooling == ("mean",) and not (embedder.dense or embedder.prompt_to_embed(None))
+    vectors = normalize(features.means if is_mean and features.means is not None else embedder.embed(examples))
+    name_vectors, text_vectors = vectors[: len(meanings)], vectors[len(meanings) :][: len(chosen)]
+    if (teacher := labelling.from_names(name_vectors, text_vectors, ids)) is None:
         return
     if not known:
         logger.warning("With no labels the score is unknown. To find it out, label 100 rows at random and evaluate.")
     taught = linear.LabelMatrix(CLASSES, special.softmax(teacher(vectors), 1).astype(np.float32), np.ones(len(vectors)))
-    features = probe.features_of(model, Sample([to_segments(examples)], taught))
     probe.set_head(model, features, linear.fit(features.values, taught, probe.C_ALONE))
 
 

@@ -67,10 +67,11 @@ class Report:
 
 
 def write_table(path: str, rows: list[ReportRow]) -> None:
-    files.remove(path)
-    if rows:
-        with files.atomic_stream(path) as stream:
-            write_rows(stream, [list(rows[0]), *(list(row.values()) for row in rows)])
+    if not rows:
+        files.remove(path)
+        return
+    with files.atomic_stream(path) as stream:
+        write_rows(stream, [list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def class_row(label: str, right: int, predicted: int, true: int) -> ReportRow:

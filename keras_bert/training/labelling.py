@@ -39,7 +39,7 @@ def _refined(names: np.ndarray, vectors: np.ndarray, ids: np.ndarray) -> Linear:
         shares = special.softmax(centred @ centres.T / _TEMPERATURE, 1)
         shares[known] = one_hot(ids[known], len(names)).targets
         centres = normalize(normalize(shares.T @ centred) + _PULL * anchors)
-    kernel = centres.T / _TEMPERATURE / np.linalg.norm(vectors - mean, axis=1).mean().clip(1e-6)
+    kernel = centres.T / _TEMPERATURE / linear.mean_length(vectors)
     return Linear(kernel, -mean @ kernel)
 
 

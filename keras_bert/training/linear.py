@@ -73,6 +73,11 @@ class LabelMatrix:
         return self.loss(self.constant())
 
 
+def mean_length(features: np.ndarray) -> float:
+    """Of the centred rows, or 1 if they are all the same."""
+    return float(np.linalg.norm(features - features.mean(0), axis=1).mean()) or 1.0
+
+
 def fit(
     features: np.ndarray,
     labels: LabelMatrix,
@@ -85,8 +90,7 @@ def fit(
     `c` is scikit-learn's inverse penalty, for centred features of length 1. `given` are the logits of the first
     outputs, if only the others are to be fitted.
     """
-    centre = features.mean(0)
-    length = float(np.linalg.norm(features - centre, axis=1).mean()) or 1.0
+    centre, length = features.mean(0), mean_length(features)
     inputs = np.column_stack([(features - centre) / length, np.ones(len(features))]).astype(np.float32)
     first = 0 if given is None else given.shape[1]
     usual = np.zeros([inputs.shape[1], labels.targets.shape[1] - first], np.float32)

@@ -11,16 +11,18 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from keras_bert.cores import one_blas_thread
-from keras_bert.datafiles.label_cells import MULTI_LABEL, REGRESSION
+from keras_bert.datafiles.label_cells import CLASSES, MULTI_LABEL, REGRESSION
+from keras_bert.feeding.in_memory import count_examples
 from keras_bert.layers.pooling import mean_over_tokens
 from keras_bert.scoring.calibration import label_thresholds
 from keras_bert.text.packing import Inputs
+from keras_bert.text.preprocessor import to_segments
 from keras_bert.training import linear
 from keras_bert.training.linear import LabelMatrix, Linear
 from keras_bert.training.predictor import joined
 from keras_bert.training.recipe import AS_BEGUN, KEPT_HEAD, PROBE, RANDOM_HEAD, Plan
 from keras_bert.training.strategy import from_chief
-from keras_bert.training.training_data import MOST_CLASSES, Sample
+from keras_bert.training.training_data import MOST_CLASSES, Rows, Sample
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +34,8 @@ _MOST_COPIES = 25
 _TINY = 480  # Examples. Fewer do not fill 300 updates in 20 epochs.
 _FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
+_FEW_OF_A_CLASS = 16  # Examples. With more, a class's name adds nothing.
+_NAME_SCALE, _NAMES_HELP = 6.0, 0.95  # A logit for each unit of cosine, and the most of the loss that may be left.
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
 
@@ -42,13 +46,15 @@ class Features(NamedTuple):
     map: Linear
     is_poolers: bool
     spread: float  # How much the states differ between texts, as a share of their size.
+    means: np.ndarray | None = None  # Of each text's states, if they were needed.
 
 
-def knows_the_task(features: np.ndarray, labels: LabelMatrix) -> bool:
+def held_out_loss(features: np.ndarray, labels: LabelMatrix, prior: np.ndarray | None = None) -> float:
+    """A probe's, by cross-validation, as a share of a constant answer's."""
     rows = np.random.default_rng(0).permutation(len(features))[:_MOST_TO_VALIDATE]
     features, labels = features[rows], labels.take(rows)
-    found = linear.out_of_fold(features, labels, C_ALONE if labels.kind != REGRESSION else _C_SURE, _FOLDS)
-    return labels.loss(found) < _KNOWS_THE_TASK * labels.constant_loss()
+    c = C_ALONE if labels.kind != REGRESSION else _C_SURE
+    return labels.loss(linear.out_of_fold(features, labels, c, _FOLDS, prior=prior)) / labels.constant_loss()
 
 
 def _standardised(features: np.ndarray) -> Linear:
@@ -69,7 +75,7 @@ def _towards(given: np.ndarray, wanted: np.ndarray) -> Linear:
     return Linear(matrix.astype(np.float32), -(given @ matrix).mean(0).astype(np.float32))
 
 
-def features_of(model: keras.Model, sample: Sample) -> Features:
+def features_of(model: keras.Model, rows: Rows) -> Features:
     """BERT's pooler reads the first token, and as pre-training leaves it, it loses much of that.
 
     If it may train, it is to be set to estimate the mean of all tokens' states, which says more of a text.
@@ -80,17 +86,20 @@ def features_of(model: keras.Model, sample: Sample) -> Features:
         tokens = tf.cast(encoder(inputs, training=False)["sequence_output"], tf.float32)
         return {"first": tokens[:, 0], "mean": mean_over_tokens(tokens, inputs["input_mask"])}
 
-    logger.info("Encoding %d examples, to start the head as a linear probe.", len(sample.labels.targets))
+    count = sum(map(count_examples, rows.parts))
+    logger.info("Encoding %d texts, to start the head as a linear probe.", count)
     reads_first_token = pooler.READS_ONE_TOKEN and model.max_windows == 1 and not model.config.causal
     if not (pooler.trainable and reads_first_token):
-        scaling = _standardised(pooled := sample.outputs(model, instead=model.pooled))
+        scaling = _standardised(pooled := rows.outputs(model, instead=model.pooled))
         return Features(scaling(pooled), scaling, False, _spread(pooled))
-    count, parts = len(sample.labels.targets), sample.encoded(model)
+    parts = rows.encoded(model)
     if count < _TINY:  # The pooler's map needs no labels, so it can be fitted on more texts than there are.
         parts = [*(own := list(parts)), *(_varied(part, min(3 * _TINY // count, _MOST_COPIES)) for part in own)]
     states = joined(model.predictor().batches(parts, instead=first_and_mean))
     towards, first = _towards(states["first"], states["mean"]), states["first"][:count]
-    return Features(np.asarray(pooler.activation(towards(first))), towards, True, _spread(first))
+    return Features(
+        np.asarray(pooler.activation(towards(first))), towards, True, _spread(first), states["mean"][:count]
+    )
 
 
 def _varied(inputs: Inputs, copies: int) -> Inputs:
@@ -148,18 +157,39 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     """If a probe is not worth having, the head stays random, and only its bias gives the labels' mean."""
     labels = sample.labels
     if labels.targets.shape[1] <= MOST_CLASSES and labels.vary:
-        features = features_of(model, sample)
+        features, prior = _features_and_prior(model, sample)
         standard = LabelMatrix(labels.kind, labels.targets / deviation, labels.weights)
-        c = _inverse_penalty(features, standard, is_frozen=not model.encoder.trainable_weights)
+        c = _inverse_penalty(features, standard, prior, is_frozen=not model.encoder.trainable_weights)
         if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
-            kernel, bias = linear.fit(features.values, standard, c)
+            kernel, bias = linear.fit(features.values, standard, c, prior)
             set_head(model, features, Linear(kernel * deviation, bias * deviation))
             return PROBE
     _assign(model, model.head, Linear(model.head.get_weights()[0] * deviation, labels.constant()))
     return RANDOM_HEAD
 
 
-def _inverse_penalty(features: Features, labels: LabelMatrix, is_frozen: bool) -> float | None:
+def _features_and_prior(model: keras.Model, sample: Sample) -> tuple[Features, np.ndarray | None]:
+    """With few examples of a class, its name is worth several more, if cross-validation bears that out.
+
+    The prior is then the kernel that gives a text the name that is closest to it.
+    """
+    labels, names = sample.labels, [name.replace("_", " ") for name in model.label_names]
+    are_few = labels.kind == CLASSES and len(labels.targets) <= _FEW_OF_A_CLASS * len(names)
+    are_words = all(any(map(str.isalpha, name)) for name in names)
+    if not (are_few and are_words and model.tokenizer) or model.text_pairs:
+        return features_of(model, sample), None
+    features = features_of(model, Rows([*sample.parts, to_segments(names)]))
+    values, of_names = np.split(features.values, [len(labels.targets)])
+    prior = _NAME_SCALE * normalize(of_names - of_names.mean(0)).T / linear.mean_length(values)
+    helps = held_out_loss(values, labels, prior) < _NAMES_HELP * min(held_out_loss(values, labels), 1)
+    if helps:
+        logger.info("The names of the classes help to tell the texts apart, so the probe starts from them.")
+    return features._replace(values=values), prior if helps else None
+
+
+def _inverse_penalty(
+    features: Features, labels: LabelMatrix, prior: np.ndarray | None, is_frozen: bool
+) -> float | None:
     """A head that is sure of its examples teaches the encoder little, so it is sure only if the vectors know the task.
 
     Otherwise a random head is best, if it has time to learn. On tiny data, or for rare labels, it has not.
@@ -168,7 +198,7 @@ def _inverse_penalty(features: Features, labels: LabelMatrix, is_frozen: bool) -
         return _C_SURE if labels.kind == REGRESSION else C_ALONE
     if features.spread < _LEAST_SPREAD:
         return None
-    if knows_the_task(features.values, labels):
+    if held_out_loss(features.values, labels, prior) < _KNOWS_THE_TASK:
         return _C_SURE
     return _C_UNSURE if len(labels.targets) < _TINY or labels.kind == MULTI_LABEL else None
 

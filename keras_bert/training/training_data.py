@@ -25,16 +25,8 @@ _LEAST_OF_A_CLASS = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Sample:
-    """Up to `MOST_EXAMPLES` at random, and a few of every class. Of a task on tokens, it has only their labels."""
-
-    parts: list[Any]  # Of rows or of ids.
-    labels: LabelMatrix
-
-    @property
-    def is_absent(self) -> np.ndarray:
-        """The classes that have no example in all the data."""
-        return np.asarray(~self.labels.targets.any(0) & (self.labels.kind != REGRESSION))
+class Rows:
+    parts: list[Any]  # Of texts or of ids.
 
     def encoded(self, model: keras.Model) -> Iterable[Inputs]:
         predictor, feeder = model.predictor(), model.feeder(labelled=False)
@@ -43,6 +35,18 @@ class Sample:
     def outputs(self, model: keras.Model, **options: Any) -> Arrays:
         """For each example, in order. See `Predictor.batches`."""
         return joined(model.predictor().batches(self.encoded(model), **options))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample(Rows):
+    """Up to `MOST_EXAMPLES` at random, and a few of every class. Of a task on tokens, it has only their labels."""
+
+    labels: LabelMatrix
+
+    @property
+    def is_absent(self) -> np.ndarray:
+        """The classes that have no example in all the data."""
+        return np.asarray(~self.labels.targets.any(0) & (self.labels.kind != REGRESSION))
 
 
 @dataclasses.dataclass

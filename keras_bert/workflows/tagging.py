@@ -65,7 +65,7 @@ def run_tagger(
 
 
 def _check(model: BertTagger, examples: Tagged, document_context: bool) -> None:
-    if document_context and isinstance(examples, TaggedText) and not any(examples.documents):
+    if document_context and not (isinstance(examples, TaggedText) and any(examples.documents)):
         raise InputError(
             f"--document_context needs -DOCSTART- or `# newdoc` lines between documents, and {examples.name} has none."
         )

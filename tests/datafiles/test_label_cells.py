@@ -129,7 +129,9 @@ def test_a_head_is_scored_by_the_names_or_else_by_the_ids(names, accuracy, token
         assert "which output is which" in refused("run_classifier", **flags, eval_file=labelled("yes", "maybe", "no"))
 
 
-@pytest.mark.parametrize("cells", [["fees\nurgent", "cards"], ["0", "1", "2", "-1"], ["1.1", "1.10", "2.1"]])
+@pytest.mark.parametrize(
+    "cells", [["fees\nurgent", "cards"], ["0", "1", "2", "-1"], ["EU", "NA"], ["1.1", "1.10", "2.1"]]
+)
 def test_cells_that_can_be_read_two_ways_need_the_flag(labelled, cells):
     with pytest.raises(kb.InputError, match=r"line \d: .*--task_type=classification"):
         read_examples(labelled(*cells))

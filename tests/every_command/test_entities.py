@@ -93,3 +93,11 @@ def test_spans_inside_a_run_of_kana_are_learned(way, file, tmp_path):
 def test_a_published_tagger_finds_both_ends_of_a_route():
     model = kb.BertTagger.from_pretrained(support.hub("dslim/bert-base-NER"))
     assert [each["text"] for each in model.tag("The London-Paris train")] == ["London", "Paris"]
+
+
+def test_document_context_is_refused_for_texts_with_spans(file, tokenizer, tmp_path):
+    always("O", tokenizer).save_pretrained(tmp_path / "model")
+    path = file("spans.jsonl", [{"text": "the cat sat", "label": [[4, 7, "PER"]]}])
+    flags = {"init_checkpoint": tmp_path / "model", "output_dir": tmp_path / "out", "document_context": True}
+    with pytest.raises(kb.InputError, match="--document_context needs -DOCSTART-"):
+        support.command("run_tagger", **flags, do_train=True, train_file=path)

@@ -308,3 +308,26 @@ def test_a_model_that_multiplies_two_activations_is_served_rightly_and_sigterm_w
             support.finish(process)  # The status is 0 only if it did not have to end itself by force.
     finally:
         process.kill()
+
+
+@pytest.mark.slow
+def test_sigterm_ends_a_server_whose_model_never_returns(tmp_path):
+    def endless(x):
+        started = tf.io.write_file(str(tmp_path / "started"), "")
+        with tf.control_dependencies([started]):
+            return {"y": tf.while_loop(lambda y: y[0] < 2, lambda y: [tf.sin(y)], [tf.identity(x)])[0]}
+
+    signature = tf.function(endless).get_concrete_function(tf.TensorSpec([1], name="x"))
+    tf.saved_model.save(tf.Module(), tmp_path / "model/1", signature)
+    flags = f"--model_base_path={tmp_path / 'model'}", "--rest_api_port=0"
+    process = support.launch(support.ROOT / "tools/serve.py", *flags)
+    try:
+        address = next(line for line in process.stdout if line.startswith("Serving version 1"))
+        connection = http.client.HTTPConnection("127.0.0.1", int(address.split(":")[2].partition("/")[0]))
+        connection.request("POST", "/v1/models/default:predict", json.dumps({"inputs": [1]}))
+        while not (tmp_path / "started").exists():
+            time.sleep(0.1)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(2 * server.STOP_SECONDS) == 128 + signal.SIGTERM
+    finally:
+        process.kill()

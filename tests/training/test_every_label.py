@@ -262,3 +262,24 @@ def test_few_pairs_first_learn_the_cosine_if_it_explains_their_scores(start, mon
         )
         assert model.has_new_head() != is_taught
     assert np.corrcoef(cosines, model.classify(pairs))[0, 1] > 0.5
+
+
+@pytest.mark.parametrize(("shift", "is_used"), [(0, True), (1, False)])
+def test_the_names_of_classes_start_the_probe_only_if_they_fit_their_texts(start, caplog, shift, is_used):
+    names = [NOUNS[(index + shift) % 4] for index in range(4)]
+    texts = [f"{noun} {noun} {word}" for noun, word in zip(NOUNS * 2, support.WORDS[6:14], strict=True)]
+    with caplog.at_level("INFO"):
+        model = trained(start, texts, names * 2, label_names=NOUNS)
+    assert ("names of the classes help" in caplog.text) == is_used
+    assert model.classify([f"{noun} {noun}" for noun in NOUNS]) == names
+
+
+def test_a_model_of_pairs_refuses_single_texts_however_they_come(start):
+    model, texts = kb.BertClassifier.from_pretrained(start, num_labels=2, text_pairs=True), ["cat", "dog"]
+    dataset = tf.data.Dataset.from_tensor_slices(texts)
+    for call in (model.predict, model.classify):
+        for x in (texts, np.array(texts), dataset):
+            with pytest.raises(kb.InputError, match="reads pairs"):
+                call(x)
+    with pytest.raises(kb.InputError, match="reads pairs"):
+        model.evaluate(texts, [0, 1])

@@ -108,8 +108,8 @@ def test_a_probe_has_the_pooler_estimate_the_mean_state(start):
 def test_features_that_know_nothing_give_no_sure_probe():
     rng, labels = np.random.default_rng(0), np.arange(120) % 3
     noise = rng.normal(size=[120, 16])
-    assert not probe.knows_the_task(noise, one_hot(labels, 3))
-    assert probe.knows_the_task(noise + 4 * np.eye(16)[labels], one_hot(labels, 3))
+    assert probe.held_out_loss(noise, one_hot(labels, 3)) > 1
+    assert probe.held_out_loss(noise + 4 * np.eye(16)[labels], one_hot(labels, 3)) < 0.5
 
 
 @pytest.mark.parametrize("classes", [2, 4])
