@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
 
 from absl import flags
@@ -242,14 +242,14 @@ def epochs(f: Flags) -> None:
     f.real("warmup_proportion", "The share of the steps in which the rate rises.", 0.1, high=1)
 
 
-def stage_files(f: Flags, required: bool = True) -> dict[str, str | None]:
-    """The file of each stage that was asked for."""
+def stage_files(f: Flags, optional: Collection[str] = ()) -> dict[str, str | None]:
+    """The file of each stage that was asked for. Only an `optional` stage may have none."""
     known = [name for name in ("train", "eval", "predict") if f"do_{name}" in f.values]
     asked = {name: getattr(f, f"{name}_file") for name in known if getattr(f, f"do_{name}")}
     if not asked:
         raise InputError(f"There is nothing to do. Pass one or more of {', '.join(f'--do_{name}' for name in known)}.")
     for name, path in asked.items():
-        if required and not path:
+        if not path and name not in optional:
             raise InputError(f"--do_{name} needs --{name}_file.")
     return asked
 

@@ -54,11 +54,9 @@ def run(f: flags.Flags) -> None:
     _check(f)
     job, columns = flags.read_fine_tuning(f, bool(f.task_name)), f.fill(Columns)
     has_stages = f.do_train or f.do_eval or f.do_predict or not (f.find_label_errors or f.select_to_label)
-    paths = flags.stage_files(f, required=False) if has_stages else {}
     holds_out = f.do_train and f.do_eval and not (f.eval_file or f.task_name)
-    for stage, path in paths.items():
-        if not (path or f.task_name or (stage == "eval" and holds_out)):
-            raise InputError(f"--do_{stage} needs --{stage}_file.")
+    if has_stages:
+        flags.stage_files(f, optional=_SPLITS if f.task_name else ["eval"] if holds_out else [])
     if f.select_to_label:
         labelling.refuse_filled_in(job)
 

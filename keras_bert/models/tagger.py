@@ -238,8 +238,7 @@ class BertTagger(LabelledTask):
         if self.labels.names is None and are_spans:
             types = (span.label for spans in entity_spans.parse_rows(x, y) for span in spans)
             y = [entity_spans.tag_names(types)]
-        if self.labels.names is None:
-            super()._adapt_to(x, y)
+        super()._adapt_to(x, y)
 
     @classmethod
     def _adopt_head(cls, stored: StoredModel, given: Settings) -> Settings | None:

@@ -32,10 +32,6 @@ def answers(space: LabelSpace, logits: np.ndarray, among: LabelSpace) -> np.ndar
     return logits[:, 0]
 
 
-def intervals(score: MainScores, true: np.ndarray, found: np.ndarray) -> Scores:
-    return metrics.intervals(lambda rows: score(true[rows], found[rows]), len(true))
-
-
 def against(score: MainScores, true: np.ndarray, found: np.ndarray, baseline: np.ndarray) -> Scores:
     """The baseline's scores, and the differences with paired intervals: each resample has the same rows for both."""
 

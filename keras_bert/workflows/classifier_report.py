@@ -14,7 +14,7 @@ from keras_bert.models.classifier import BertClassifier
 from keras_bert.models.loading import model_class
 from keras_bert.runs.model_spec import ModelSpec
 from keras_bert.scoring import comparison, reports
-from keras_bert.scoring.metrics import Scores
+from keras_bert.scoring.metrics import Scores, intervals
 from keras_bert.scoring.reports import ReportRow
 from keras_bert.training.predictor import joined
 from keras_bert.workflows.fine_tuning import FineTuning
@@ -41,7 +41,7 @@ def evaluate(
 ) -> Scores:
     report, true = model.score(dev, job.eval_batch_size), model.labels_of(dev)
     score, found, changes = comparison.main_scores(model.labels.kind, model.positive, true), report.answers, []
-    scores = report.scores | comparison.intervals(score, true, found)
+    scores = report.scores | intervals(lambda rows: score(true[rows], found[rows]), len(true))
     if model.positive is not None:
         logger.info("F1 is that of the positive label, %r. See --positive_label.", model.label_names[model.positive])
     if train:

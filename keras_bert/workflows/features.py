@@ -26,6 +26,7 @@ from keras_bert.text.packing import Inputs, id_specs
 from keras_bert.text.preprocessor import is_truncated, pack_texts
 from keras_bert.text.strings import to_strings
 from keras_bert.training.truncation import Truncation
+from keras_bert.workflows.searching import write_vectors
 
 POOLINGS = ("none", "cls", "mean", "max")
 _OUTPUT_SUFFIXES = (".npy", ".npz", ".jsonl", ".ndjson", ".json", ".txt", ".out", "")
@@ -97,23 +98,11 @@ def extract_embeddings(
     if not output_file.endswith(".npy"):
         raise InputError(f"--pooling=model writes a .npy file, but --output_file is {output_file}.")
     embedder.warns_of_truncation = False  # It is counted for the whole file.
-    shape = embedder.embed([], prompt_name, dimensions=dimensions).shape[1:]
-    prompt = embedder.prompt_to_embed(prompt_name)
+    embedder.truncate_dim = embedder.embed([], prompt_name, dimensions=dimensions).shape[1]  # That checks both flags.
     source = open_texts(input_file, columns, may_have_header=False)
-
-    def rows() -> Iterator[Vectors]:
-        progress, truncation = Progress("Extracting", source.count, "texts"), Truncation()
-        for texts, *others in source.parts():
-            if others:
-                raise InputError(f"{input_file} has pairs, but --pooling=model takes one text. Give --text_column.")
-            with progress.alone():
-                yield np.zeros(0), embedder.embed(texts, prompt_name, dimensions=dimensions)
-            truncation.count(embedder, (prompt + to_strings(texts),))
-            progress.advance(len(texts))
-        truncation.report(input_file, embedder.max_seq_length)
-
-    with files.atomic_stream(output_file) as file:
-        _write_arrays(file, rows(), [], shape, "model", archive=False)
+    if len(next(source.parts())) > 1:
+        raise InputError(f"{input_file} has pairs, but --pooling=model takes one text. Give --text_column.")
+    write_vectors(embedder, source, embedder.prompt_to_embed(prompt_name), output_file)
 
 
 def _pairs(source: Unlabelled[TextColumns]) -> Iterator[tuple[str, ...]]:

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import keras_bert as kb
+from keras_bert.cli.main import main
 from keras_bert.scoring import entities
 from tests import relatives, support
 
@@ -95,9 +96,9 @@ def test_a_published_tagger_finds_both_ends_of_a_route():
     assert [each["text"] for each in model.tag("The London-Paris train")] == ["London", "Paris"]
 
 
-def test_document_context_is_refused_for_texts_with_spans(file, tokenizer, tmp_path):
+def test_document_context_is_refused_for_texts_with_spans(file, tokenizer, tmp_path, capsys):
     always("O", tokenizer).save_pretrained(tmp_path / "model")
     path = file("spans.jsonl", [{"text": "the cat sat", "label": [[4, 7, "PER"]]}])
     flags = {"init_checkpoint": tmp_path / "model", "output_dir": tmp_path / "out", "document_context": True}
-    with pytest.raises(kb.InputError, match="--document_context needs -DOCSTART-"):
-        support.command("run_tagger", **flags, do_train=True, train_file=path)
+    assert main(["run_tagger", *support.flags(**flags, do_train=True, train_file=path)]) == 1
+    assert "--document_context needs -DOCSTART-" in capsys.readouterr().err

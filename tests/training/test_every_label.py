@@ -283,3 +283,11 @@ def test_a_model_of_pairs_refuses_single_texts_however_they_come(start):
                 call(x)
     with pytest.raises(kb.InputError, match="reads pairs"):
         model.evaluate(texts, [0, 1])
+
+
+def test_a_tag_that_had_no_example_at_first_can_be_learned_later(start):
+    model = kb.BertTagger.from_pretrained(start, label_names=["O", "B-PET", "B-WILD"])
+    for words, tags in (["the", "cat"], ["O", "B-PET"]), (["the", "cat", "bird"], ["O", "B-PET", "B-WILD"]):
+        model.compile(learning_rate=2e-3)
+        model.fit([words] * 32, [tags] * 32, epochs=30, verbose=0)
+    assert model.tag_words([words]) == [tags]
