@@ -17,7 +17,7 @@ def read_label_names(value: str) -> dict[str, str]:
             raise InputError(f"--label_names={value} is neither a file nor a list of names with commas between them.")
         rows = [(name, "") for name in files.split_list(value)]
     elif files.suffix(value) == ".txt":
-        rows = [(line, "") for line in files.read_text(value).splitlines() if line.strip()]
+        rows = [(line, "") for line in files.read_text(value).splitlines() if line.strip() and line[:3] != "```"]
     else:
         table = open_table(value, Header([*_NAME_COLUMNS, "description"])).read()
         if (column := next(filter(None, map(table.find, _NAME_COLUMNS)), None)) is None:

@@ -55,6 +55,8 @@ def distill(
         raise InputError(f"{dev.name} has no labels, so it cannot be scored.")
     settings = teacher.settings() | _pair_setting(teacher, data)
     settings.pop("threshold", None)  # It holds only for the model that it was set on.
+    if isinstance(teacher, BertClassifier) and teacher.positive is not None:  # Both F1s must be about one class.
+        settings["positive_label"] = teacher.label_names[teacher.positive]
     if job.max_seq_length:
         settings["max_seq_length"] = job.max_seq_length
     with job.workspace.locked():

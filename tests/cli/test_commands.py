@@ -35,7 +35,8 @@ def reviews(start, tmp_path_factory):
 
 @pytest.mark.slow
 def test_a_trained_folder_predicts_in_a_new_process_in_input_order(start, reviews, tmp_path):
-    texts = ["the cat bad film", "good film", "a dog " * 99, "the a cat dog good film", "bad film"]
+    known, expected = (column[:4] for column in support.reviews())
+    texts = [*known[:2], "a dog " * 99, *known[2:]]
     (tmp_path / "new.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     arguments = support.flags(
         init_checkpoint=start,
@@ -67,7 +68,7 @@ def test_a_trained_folder_predicts_in_a_new_process_in_input_order(start, review
         np.loadtxt(reviews / "model/test_results.tsv"), np.exp(logits) / np.exp(logits).sum(1, keepdims=True), atol=1e-5
     )
     labels = [json.loads(line)["label"] for line in (reviews / "model/test_labels.jsonl").read_text().splitlines()]
-    assert labels[:2] + labels[3:] == ["bad", "good", "good", "bad"]
+    assert labels[:2] + labels[3:] == expected and len(set(expected)) == 2
 
 
 @pytest.mark.slow

@@ -114,6 +114,7 @@ def test_a_table_of_rows_to_label_can_be_filled_in_and_given_back(source, tmp_pa
     "name, text, expected",
     [
         ("names.txt", "\ufeffbilling\r\n\r\nbugs, crashes\r\n", {"billing": "", "bugs, crashes": ""}),
+        ("pasted.txt", "```text\nbilling\nbugs\n```\n", {"billing": "", "bugs": ""}),
         ("names.csv", "Name;Description\nbilling;money\nbugs;\n", {"billing": "money", "bugs": ""}),
     ],
 )
