@@ -210,5 +210,5 @@ model.save("theirs")
     peer = support.launch("-c", script, cwd=tmp_path, python=support.other_python(".venv-peers"))
     support.finish(peer)
     for each in (model, kb.BertEmbedder.from_pretrained(tmp_path / "theirs")):
-        ours = [each.embed(TEXTS, name) for name in (None, "query")]
+        ours = [each.embed(TEXTS, name) for name in ("", "query")]
         np.testing.assert_allclose(ours, np.load(tmp_path / "vectors.npy"), atol=1e-5)

@@ -157,13 +157,13 @@ def test_finished_results_are_traced_once_and_follow_the_settings(monkeypatch):
     classifier, tagger = build(), build(kb.BertTagger, num_labels=3)
     answerer, chooser = build(kb.BertQuestionAnswerer, n_best_size=3), build(kb.BertMultipleChoice, max_seq_length=9)
     pretrainer = build(kb.BertPretrainer, next_sentence=False)
-    for texts in (["a [MASK]"], TEXTS, ["a cat " * 99]):
+    for texts in (["a [MASK]"], TEXTS, ["a cat " * 99], TEXTS * 2):
         classifier.classify(texts)
         tagger.tag(texts)
         answerer.answer(texts, texts)
         chooser.choose(texts, [texts] * len(texts))
         pretrainer.fill_mask(texts)
-    assert len(calls) == 5
+    assert len(calls) == 10  # Each model has a graph for one row, and another for any number.
     classifier.label_names = ["no", "yes"]
     assert set(classifier.classify(TEXTS)) <= {"no", "yes"}
 

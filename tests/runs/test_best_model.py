@@ -70,7 +70,7 @@ def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
     with pytest.raises(kb.InputError, match="keep_best was"):
         scripted(job(data / "model", tmp_path))
     with pytest.raises(kb.InputError, match="scored_on"):
-        scripted(patient, EXAMPLES._replace(labels=LABELS[::-1]))
+        scripted(patient, dataclasses.replace(EXAMPLES, labels=LABELS[::-1]))
     patient = dataclasses.replace(patient, max_seq_length=None)  # The run keeps its own.
     results, second = scripted(patient)
     assert list(first) == [2, 4, 6]
