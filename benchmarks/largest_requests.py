@@ -57,7 +57,8 @@ REQUESTS = {
     "BertMultipleChoice": [
         Request("1,025 choices", {"text": ["a"], "choices": [["b"] * 1025]}, "max_choices"),
         Request("1,024 choices after 2 MB of emoji", {"text": ["😀" * 500_000], "choices": [["b"] * 1024]}),
-        Request("1,024 choices after a long text", {"text": [FULL_ROW], "choices": [["b"] * 1024]}),
+        Request("1,024 choices after a long text", {"text": [FULL_ROW], "choices": [["b"] * 1024]}, "max_tokens"),
+        Request("256 choices after a long text", {"text": [FULL_ROW], "choices": [["b"] * 256]}),
     ],
 }
 

@@ -253,7 +253,7 @@ def test_published_embedders_through_the_cc_loader(name, cc_loader, tmp_path):
     request = "serving_default", {"text": tf.make_tensor_proto([text.encode() for text in expected["texts"]])}
     [reply] = run_in_cc(cc_loader, tmp_path / "m/1", [request], tmp_path)
     np.testing.assert_allclose(reply["embedding"], expected["vectors"], atol=1e-4)
-    assert set(reply) == {"embedding", "pooled_output", "mean_output"}  # Earlier releases gave the last two.
+    assert set(reply) == {"embedding"}
 
 
 @pytest.mark.slow
