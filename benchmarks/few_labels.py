@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 import pandas as pd
 
@@ -57,8 +58,10 @@ def chosen(name: str, seed: int) -> Scores:
 def at_random(name: str, seed: int) -> Scores:
     """200 labels. Given as ids, they hide their names."""
     train, test, labels = tables(name, seed)
+    keras.utils.set_random_seed(seed)
     with_names = accuracy(trained(from_names(labels, train, range(200)), train[:200]), test)
     train, test = (each.assign(label=[str(labels.index(label)) for label in each.label]) for each in (train, test))
+    keras.utils.set_random_seed(seed)
     alone = kb.BertClassifier.from_pretrained(STUDENT, label_names=list(map(str, range(len(labels)))))
     return {"with names and texts": with_names, "labels alone": accuracy(trained(alone, train[:200]), test)}
 

@@ -127,7 +127,7 @@ class BertClassifier(LabelledTask):
             source: A model of sentence-transformers.
             label_names: A list, or a dict of names and descriptions.
             texts: Texts like those that it will meet. They make it much better.
-            labels: Those that some of the texts have, and None for the others. Go on with `fit` on those rows.
+            labels: Those that some of the texts have, and None for the others. The model then needs `fit` on them.
             **kwargs: As for `from_pretrained`.
         """
         stored = StoredModel.open(resolve(source, kwargs.pop("revision", None)))

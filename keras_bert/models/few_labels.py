@@ -57,6 +57,9 @@ def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames,
     check_same_count(columns[0], labels)
     ids, known = np.full(len(labels), -1), [row for row, label in enumerate(labels) if label_name(label)]
     ids[known] = model.labels.encode([labels[row] for row in known])
+    if len(known) > probe.FEW_OF_A_CLASS * model.num_labels and len(np.unique(ids[known])) == model.num_labels:
+        logger.info("The %d labels are enough: fine-tuning does better from them alone, without the names.", len(known))
+        return
     rows = np.lexsort([np.random.default_rng(0).random(len(ids)), ids < 0])[:_MOST_TEXTS].tolist()
     [chosen], ids = _take(columns, rows), ids[rows]
 

@@ -34,7 +34,7 @@ _MOST_COPIES = 25
 _TINY = 480  # Examples. Fewer do not fill 300 updates in 20 epochs.
 _FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
-_FEW_OF_A_CLASS = 16  # Examples. With more, a class's name adds nothing.
+FEW_OF_A_CLASS = 16  # Examples. With more, a class's name adds nothing.
 _NAME_SCALE, _NAMES_HELP = 6.0, 0.95  # A logit for each unit of cosine, and the most of the loss that may be left.
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
@@ -174,7 +174,7 @@ def _features_and_prior(model: keras.Model, sample: Sample) -> tuple[Features, n
     The prior is then the kernel that gives a text the name that is closest to it.
     """
     labels, names = sample.labels, [name.replace("_", " ") for name in model.label_names]
-    are_few = labels.kind == CLASSES and len(labels.targets) <= _FEW_OF_A_CLASS * len(names)
+    are_few = labels.kind == CLASSES and len(labels.targets) <= FEW_OF_A_CLASS * len(names)
     are_words = all(any(map(str.isalpha, name)) for name in names)
     if not (are_few and are_words and model.tokenizer) or model.text_pairs:
         return features_of(model, sample), None

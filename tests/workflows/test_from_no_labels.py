@@ -220,3 +220,11 @@ def test_a_rerankers_mistakes_are_on_the_wrong_side_however_sure_it_is():
     true, logits = np.array([0.0, 0, 0, 1, 1]), np.array([-11.0, -9, 4, 10, 3])
     assert reports.for_scores([list("abcde")], true, logits).mistake_rows == [2]
     assert comparison.main_scores("regression", None, true)(true, logits) == pytest.approx({"auc": 5 / 6})
+
+
+def test_with_many_labels_of_every_class_the_names_change_nothing(source):
+    rows = tickets(120)
+    names = sorted(set(rows.label))
+    for count, is_untouched in {60: False, 80: True}.items():
+        model = kb.BertClassifier.from_label_names(source, names, rows.text, rows.label.where(rows.index < count))
+        assert model.has_new_head() == is_untouched
