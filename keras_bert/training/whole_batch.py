@@ -18,8 +18,9 @@ def output_gradient(metrics: OutputMetrics, targets: Targets, outputs: tf.Tensor
     outputs, first = tf.stop_gradient(outputs), 0
     labels, weights, everyones = targets.labels, targets.weights, outputs
     if (replicas := context.num_replicas_in_sync) > 1:
+        # On several workers a tensor must be on a device to be gathered, and the step's own arguments are on none.
         own = [labels, weights, outputs, tf.convert_to_tensor([rows])]
-        labels, weights, everyones, counts = context.all_gather(own, axis=0)
+        labels, weights, everyones, counts = context.all_gather(list(map(tf.identity, own)), axis=0)
         labels = tf.ensure_shape(labels, [None, *targets.labels.shape[1:]])
         everyones = tf.ensure_shape(everyones, [None, *outputs.shape[1:]])
         first = tf.reduce_sum(tf.where(tf.range(replicas) < context.replica_id_in_sync_group, counts, 0))
