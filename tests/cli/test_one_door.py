@@ -140,5 +140,6 @@ def test_run_classifier_resolves_its_source_once_and_feeds_each_file_once(models
         support.command("run_classifier", init_checkpoint=models / "embedder", output_dir=tmp_path / "out", **flags)
     assert [str(models) in repr(call.args[1:]) + repr(call.kwargs) for call in sources.call_args_list].count(True) == 1
     assert records.call_count == datasets.call_count == 1
-    # Once to feed each file and once to count what is cut off. Labels are also checked before training.
-    assert rows.call_count == 7 and labels.call_count == 5
+    # Once to feed each file and once to count what is cut off. The probe reads the texts and the names.
+    assert rows.call_count == 8
+    assert labels.call_count == 5  # They are also checked before training.

@@ -79,9 +79,9 @@ def test_in_format_version_1_numbers_stood_for_no_names(tmp_path):
 
 
 def test_scoring_changes_nothing():
-    model = classifier(num_labels=2, text_pairs=True)
+    model = classifier(num_labels=2)
     before = model.settings()
-    model.evaluate(["a cat", "a dog"], [1, 0], verbose=0)
+    model.evaluate((["a cat", "a dog"], ["sat", "ran"]), [1, 0], verbose=0)
     assert model.settings() == before
 
 
