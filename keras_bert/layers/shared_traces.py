@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import keras
 import tensorflow as tf
 
-from keras_bert.internals import gradients_owned_by_graph, uncast_values
+from keras_bert.internals import gradients_owned_by_graph, in_xla, uncast_values
 from keras_bert.layers.block import TransformerBlock
 from keras_bert.layers.dropout import branch
 from keras_bert.layers.graph_kind import is_for_this_cpu, is_plain
@@ -68,7 +68,8 @@ def run_blocks(
     for block, positions, kind in zip(blocks, wanted, kinds, strict=True):
         if kind not in functions:
             functions[kind] = functools.partial(run, block, positions)
-            if counts[kind] > 1 and not tf.executing_eagerly():
+            # XLA would take the inputs of a function with a gradient for constants, and compile anew at every step.
+            if counts[kind] > 1 and not tf.executing_eagerly() and not in_xla():
                 functions[kind] = _traced(functions[kind], is_cheap=not training or x.shape[-1] <= _NARROW)
         values = uncast_values([*block.weights, *scorer.weights])
         x, maps = functions[kind](x, branch(seed, 4 * block.index + 1), *values)

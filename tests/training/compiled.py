@@ -78,6 +78,13 @@ def train(
     return after | scores | {"log_of_training_loss": np.log(loss)}  # So that its tolerance is a share of it.
 
 
+def train_a_deep_model(case):
+    """With dropout, and with blocks that are alike."""
+    deep = functools.partial(support.config, num_hidden_layers=3)
+    with mock.patch.multiple(support, config=deep, NO_DROPOUT={}):
+        CASES[case](jit_compile=True)
+
+
 class Uncompilable(kb.BertClassifier):
     def call(self, inputs, training=False):
         logits = super().call(inputs, training)

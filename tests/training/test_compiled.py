@@ -31,6 +31,15 @@ def test_on_two_replicas(strategy, case, distributed):
     support.assert_same(distributed(strategy, case), uncompiled(case.removeprefix("compiled_")), TOLERANCE)
 
 
+@pytest.mark.parametrize("case", support.slow_except(sorted({*compiled.CASES} - {"fall_back"}), "classifier"))
+def test_xla_compiles_once_and_not_at_every_step(case, tmp_path):
+    """By XLA's own dumps: it can compile one trace again and again, with no sign in Python."""
+    script = f"from tests.training import compiled; compiled.train_a_deep_model({case!r})"
+    support.finish(support.launch("-c", script, env={"XLA_FLAGS": f"--xla_dump_to={tmp_path}"}))
+    programs = 2 if case in ("tagger", "embedder", "own_whole_batch_loss") else 1  # To evaluate, or to go backward.
+    assert len(list(tmp_path.glob("*before_optimizations.txt"))) == programs
+
+
 def tiny(cls=kb.BertClassifier, **settings):
     keras.utils.set_random_seed(0)
     config = support.config(num_hidden_layers=1, **support.NO_DROPOUT)
