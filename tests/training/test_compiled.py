@@ -36,7 +36,7 @@ def test_xla_compiles_once_and_not_at_every_step(case, tmp_path):
     """By XLA's own dumps: it can compile one trace again and again, with no sign in Python."""
     script = f"from tests.training import compiled; compiled.train_a_deep_model({case!r})"
     support.finish(support.launch("-c", script, env={"XLA_FLAGS": f"--xla_dump_to={tmp_path}"}))
-    programs = 2 if case in ("tagger", "embedder", "own_whole_batch_loss") else 1  # To evaluate, or to go backward.
+    programs = 2 if case in ("tagger", "own_whole_batch_loss") else 1  # To evaluate, or to go backward.
     assert len(list(tmp_path.glob("*before_optimizations.txt"))) == programs
 
 
