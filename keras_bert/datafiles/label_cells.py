@@ -118,7 +118,8 @@ def _guess_type(table: Table, column: str, values: Sequence[Any]) -> str:
 def _refuse_unclear_values(table: Table, names: list[str]) -> None:
     distinct = set(names)
     has_minus_one = {"-1", "2"} <= distinct and all(map(str.isdecimal, distinct - {"-1", ""}))
-    if blank := "-1" if has_minus_one else "NA" if "NA" in distinct else None:  # As data sets and R write no label.
+    blank = "-1" if has_minus_one else "NA"  # As data sets and R write no label.
+    if blank in distinct:
         raise InputError(
             f"{table.where(names.index(blank))}: {blank} may be a class, or mean that there is no label. "
             f"Remove those rows, or pass --task_type={CLASSES}."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self, Unpack
 
 import keras
@@ -18,7 +18,7 @@ from keras_bert.errors import InputError
 from keras_bert.feeding import ids
 from keras_bert.feeding.encoding import Texts
 from keras_bert.feeding.in_memory import check_same_count
-from keras_bert.models import explaining, few_labels, sentence_modules
+from keras_bert.models import explaining, few_labels, sentence_modules, windowed
 from keras_bert.models.cross_encoders import are_verdicts, learn_the_cosine, ranking_signature, reads_pairs
 from keras_bert.models.encoder import BertEncoder
 from keras_bert.models.labelled import LabelledTask
@@ -29,9 +29,8 @@ from keras_bert.models.task import TaskOptions
 from keras_bert.scoring import calibration, metrics, reports
 from keras_bert.sources.source import resolve
 from keras_bert.storage import files
-from keras_bert.text import windows
 from keras_bert.text.packing import Inputs
-from keras_bert.text.preprocessor import is_pair, to_tokens
+from keras_bert.text.preprocessor import is_pair
 from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
 from keras_bert.training.predictor import joined
@@ -107,6 +106,7 @@ class BertClassifier(LabelledTask):
         self.max_windows = max_windows
         self.prompt, self.activation_fn = prompt, activation_fn
         self.positive_label, self.threshold = positive_label, threshold
+        self.label_descriptions: dict[str, str] = {}  # They help to start a new head, and are not stored.
         if positive_label is not None and (self.positive is None or self.labels.find(str(positive_label)) is None):
             raise InputError(f"positive_label must be one of two classes, but is {positive_label!r} of: {self.labels}.")
         if threshold is not None and self.labels.kind != CLASSES:
@@ -132,8 +132,16 @@ class BertClassifier(LabelledTask):
         """
         stored = StoredModel.open(resolve(source, kwargs.pop("revision", None)))
         model = cls.from_pretrained(stored, label_names=label_names, **kwargs)
-        few_labels.start_from_names(model, stored, label_names, texts, labels)
+        if isinstance(label_names, Mapping):
+            model.label_descriptions = {str(name): description for name, description in label_names.items()}
+        few_labels.start_from_names(model, stored, texts, labels)
         return model
+
+    def label_meanings(self) -> list[str]:
+        """The text that stands for each class. It is empty for a name that is only a number, with no description."""
+        words = [name.replace("_", " ") if any(map(str.isalpha, name)) else "" for name in self.label_names]
+        descriptions = map(self.label_descriptions.get, self.label_names)
+        return [": ".join(filter(None, parts)) for parts in zip(words, descriptions, strict=True)]
 
     def select_to_label(self, texts: Any, count: int, labelled: Any = None) -> list[int]:
         """The rows that are most worth labelling, the best first. `labelled` are the texts that have labels."""
@@ -200,8 +208,10 @@ class BertClassifier(LabelledTask):
         return self.spare_absent_classes(probe.start(self, plan, training.sample), training.sample)
 
     def finish_head(self, training: TrainingData) -> None:
-        if self.multi_label and self.plan.is_automatic and self.model_metrics.usual_labels and training.sample:
-            probe.fold_in_thresholds(self, training.sample)
+        if self.is_regression or not (self.plan.is_automatic and self.model_metrics.usual_labels and training.sample):
+            return
+        finish = probe.fold_in_thresholds if self.multi_label else probe.lift_absent_classes
+        finish(self, training.sample)
 
     def loss_for(self, training: TrainingData) -> str | None:
         may_rerank = not self.has_new_head() and self.is_regression and self.text_pairs
@@ -339,27 +349,13 @@ class BertClassifier(LabelledTask):
             raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         if self.max_windows == 1:
             return super().read(self._prompted(texts))
-        found = self._windows(texts)
-        shape = [None, self.max_windows if self.jit_compile else None, None]
-
-        def by_text(column: tf.Tensor) -> tf.Tensor:
-            grouped = tf.RaggedTensor.from_value_rowids(column, found.rows, tf.size(texts[-1]), validate=False)
-            return grouped.to_tensor(0, shape=shape)
-
-        return {name: by_text(column) for name, column in found.inputs.items()}
-
-    def _windows(self, texts: Texts) -> windows.Windows:
-        tokenizer, length = self.require_tokenizer(), self.max_seq_length
-        lead_limit = length // 4 if len(texts) == 2 else 0
-        room = length - tokenizer.vocabulary.special_tokens.positions(len(texts)) - lead_limit
-        stride = max(room * 3 // 4, 1)
-        max_tokens = room + (self.max_windows - 1) * stride
-        *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in self._prompted(texts))
-        prefix = lead[0].at_most(lead_limit) if lead else None
-        return windows.slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, pad_to_longest=True)
+        return windowed.by_text(self, self._prompted(texts))
 
     def is_truncated(self, texts: Texts) -> tf.Tensor:
-        return self._windows(texts).truncated if self.max_windows > 1 else super().is_truncated(self._prompted(texts))
+        prompted = self._prompted(texts)
+        return (
+            windowed.first_windows(self, prompted).truncated if self.max_windows > 1 else super().is_truncated(prompted)
+        )
 
     def beyond_ids(self) -> str | None:
         return f"max_windows={self.max_windows}" if self.max_windows > 1 else None

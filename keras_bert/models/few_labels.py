@@ -43,7 +43,7 @@ def _take(columns: list[list[str]], rows: Sequence[int]) -> tuple[list[str], ...
     return tuple([column[row] for row in rows] for column in columns)
 
 
-def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames, texts: Any, labels: Any) -> None:
+def start_from_names(model: keras.Model, stored: StoredModel, texts: Any, labels: Any) -> None:
     """Sets a new head and the pooler so that they classify as the source's sentence vectors do."""
     if not sentence_modules.read(stored.source):
         raise InputError(
@@ -63,11 +63,15 @@ def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames,
     rows = np.lexsort([np.random.default_rng(0).random(len(ids)), ids < 0])[:_MOST_TEXTS].tolist()
     [chosen], ids = _take(columns, rows), ids[rows]
 
-    meanings = [_meaning(name, names[name] if isinstance(names, Mapping) else "") for name in names]
+    if not all(meanings := model.label_meanings()):
+        name = model.label_names[meanings.index("")]
+        raise InputError(f"The label {name!r} does not say what it means. Give it a description.")
     embedder = BertEmbedder.from_pretrained(stored, dtype=model.dtype_policy.name, tokenizer=model.tokenizer)
     examples = meanings + chosen + _made_up(model, meanings, _LEAST_TEXTS - len(chosen))
     features = probe.features_of(model, Rows([to_segments(examples)]))
-    is_mean = embedder.pooling == ("mean",) and not (embedder.dense or embedder.prompt_to_embed(None))
+    is_mean = embedder.pooling == ("mean",) and not (
+        embedder.dense or embedder.lower_case or embedder.prompt_to_embed(None)
+    )
     vectors = normalize(features.means if is_mean and features.means is not None else embedder.embed(examples))
     name_vectors, text_vectors = vectors[: len(meanings)], vectors[len(meanings) :][: len(chosen)]
     if (teacher := labelling.from_names(name_vectors, text_vectors, ids)) is None:
@@ -76,13 +80,6 @@ def start_from_names(model: keras.Model, stored: StoredModel, names: LabelNames,
         logger.warning("With no labels the score is unknown. To find it out, label 100 rows at random and evaluate.")
     taught = linear.LabelMatrix(CLASSES, special.softmax(teacher(vectors), 1).astype(np.float32), np.ones(len(vectors)))
     probe.set_head(model, features, linear.fit(features.values, taught, probe.C_ALONE))
-
-
-def _meaning(name: object, description: str) -> str:
-    spelled = str(name).replace("_", " ")
-    if not description and not any(map(str.isalpha, spelled)):
-        raise InputError(f"The label {spelled!r} does not say what it means. Give it a description.")
-    return f"{spelled}: {description}" if description and any(map(str.isalpha, spelled)) else description or spelled
 
 
 def _made_up(model: keras.Model, meanings: list[str], count: int) -> list[str]:

@@ -1,13 +1,15 @@
-"""What the tagger and the question answerer share: one example becomes as many rows as it needs windows."""
+"""Reading a long text as several windows, for the tagger, the question answerer and a classifier with `max_windows`."""
 
 import tensorflow as tf
 
 from keras_bert.errors import InputError
+from keras_bert.feeding.encoding import Texts
 from keras_bert.models.signatures import ExportOptions, Outputs, Signature
 from keras_bert.models.task import BertTask
 from keras_bert.text.packing import Inputs
+from keras_bert.text.preprocessor import to_tokens
 from keras_bert.text.tokenizer import BertTokenizer
-from keras_bert.text.windows import Windows
+from keras_bert.text.windows import Windows, slide
 
 
 def stride_for(max_seq_length: int, doc_stride: int | None) -> int:
@@ -15,6 +17,29 @@ def stride_for(max_seq_length: int, doc_stride: int | None) -> int:
     if doc_stride is not None and doc_stride < 1:
         raise InputError(f"doc_stride must be at least 1, but is {doc_stride}.")
     return doc_stride or min(128, max_seq_length // 2)
+
+
+def first_windows(model: BertTask, texts: Texts) -> Windows:
+    """Up to the model's `max_windows` for each text. Of a pair, the second text slides."""
+    tokenizer, length = model.require_tokenizer(), model.max_seq_length
+    lead_limit = length // 4 if len(texts) == 2 else 0
+    width = length - tokenizer.vocabulary.special_tokens.positions(len(texts)) - lead_limit
+    stride = max(width * 3 // 4, 1)
+    max_tokens = width + (model.max_windows - 1) * stride
+    *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in texts)
+    prefix = lead[0].at_most(lead_limit) if lead else None
+    return slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, pad_to_longest=True)
+
+
+def by_text(model: BertTask, texts: Texts) -> Inputs:
+    """The first windows as [batch, windows, length]."""
+    found, shape = first_windows(model, texts), [None, model.max_windows if model.jit_compile else None, None]
+
+    def grouped(column: tf.Tensor) -> tf.Tensor:
+        rows = tf.RaggedTensor.from_value_rowids(column, found.rows, tf.size(texts[-1]), validate=False)
+        return rows.to_tensor(0, shape=shape)
+
+    return {name: grouped(column) for name, column in found.inputs.items()}
 
 
 def admitted(texts: tf.Tensor, tokenizer: BertTokenizer, options: ExportOptions) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Setting a classifier's head from its examples: a linear probe to start with, and thresholds to end with."""
+"""Setting a classifier's head from its examples: a linear probe to start with, and its biases to end with."""
 
 import dataclasses
 import logging
@@ -157,9 +157,10 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     """If a probe is not worth having, the head stays random, and only its bias gives the labels' mean."""
     labels = sample.labels
     if labels.targets.shape[1] <= MOST_CLASSES and labels.vary:
-        features, prior = _features_and_prior(model, sample)
+        features, by_name = _features_and_names(model, sample)
         standard = LabelMatrix(labels.kind, labels.targets / deviation, labels.weights)
-        c = _inverse_penalty(features, standard, prior, is_frozen=not model.encoder.trainable_weights)
+        prior, loss = _better_prior(features.values, standard, by_name)
+        c = _inverse_penalty(features, standard, loss, is_frozen=not model.encoder.trainable_weights)
         if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
             kernel, bias = linear.fit(features.values, standard, c, prior)
             set_head(model, features, Linear(kernel * deviation, bias * deviation))
@@ -168,28 +169,30 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     return RANDOM_HEAD
 
 
-def _features_and_prior(model: keras.Model, sample: Sample) -> tuple[Features, np.ndarray | None]:
-    """With few examples of a class, its name is worth several more, if cross-validation bears that out.
-
-    The prior is then the kernel that gives a text the name that is closest to it.
-    """
-    labels, names = sample.labels, [name.replace("_", " ") for name in model.label_names]
-    are_few = labels.kind == CLASSES and len(labels.targets) <= FEW_OF_A_CLASS * len(names)
-    are_words = all(any(map(str.isalpha, name)) for name in names)
-    if not (are_few and are_words and model.tokenizer) or model.text_pairs:
+def _features_and_names(model: keras.Model, sample: Sample) -> tuple[Features, np.ndarray | None]:
+    """With few examples of a class, also the kernel that gives a text the name that is closest to it."""
+    labels, meanings = sample.labels, model.label_meanings()
+    are_few = labels.kind == CLASSES and len(labels.targets) <= FEW_OF_A_CLASS * len(meanings)
+    if not (are_few and all(meanings) and model.tokenizer) or model.text_pairs:
         return features_of(model, sample), None
-    features = features_of(model, Rows([*sample.parts, to_segments(names)]))
+    features = features_of(model, Rows([*sample.parts, to_segments(meanings)]))
     values, of_names = np.split(features.values, [len(labels.targets)])
-    prior = _NAME_SCALE * normalize(of_names - of_names.mean(0)).T / linear.mean_length(values)
-    helps = held_out_loss(values, labels, prior) < _NAMES_HELP * min(held_out_loss(values, labels), 1)
-    if helps:
-        logger.info("The names of the classes help to tell the texts apart, so the probe starts from them.")
-    return features._replace(values=values), prior if helps else None
+    by_name = _NAME_SCALE * normalize(of_names - of_names.mean(0)).T / linear.mean_length(values)
+    return features._replace(values=values), by_name
 
 
-def _inverse_penalty(
-    features: Features, labels: LabelMatrix, prior: np.ndarray | None, is_frozen: bool
-) -> float | None:
+def _better_prior(
+    features: np.ndarray, labels: LabelMatrix, by_name: np.ndarray | None
+) -> tuple[np.ndarray | None, float]:
+    """A name is worth several examples, if cross-validation bears that out. Also returns the held-out loss."""
+    alone = held_out_loss(features, labels)
+    if by_name is None or (with_names := held_out_loss(features, labels, by_name)) >= _NAMES_HELP * min(alone, 1):
+        return None, alone
+    logger.info("The names of the classes help to tell the texts apart, so the probe starts from them.")
+    return by_name, with_names
+
+
+def _inverse_penalty(features: Features, labels: LabelMatrix, loss: float, is_frozen: bool) -> float | None:
     """A head that is sure of its examples teaches the encoder little, so it is sure only if the vectors know the task.
 
     Otherwise a random head is best, if it has time to learn. On tiny data, or for rare labels, it has not.
@@ -198,7 +201,7 @@ def _inverse_penalty(
         return _C_SURE if labels.kind == REGRESSION else C_ALONE
     if features.spread < _LEAST_SPREAD:
         return None
-    if held_out_loss(features.values, labels, prior) < _KNOWS_THE_TASK:
+    if loss < _KNOWS_THE_TASK:
         return _C_SURE
     return _C_UNSURE if len(labels.targets) < _TINY or labels.kind == MULTI_LABEL else None
 
@@ -238,3 +241,15 @@ def fold_in_thresholds(model: keras.Model, sample: Sample) -> None:
         kernel, bias = model.head.get_weights()
         thresholds = label_thresholds(sample.labels.targets, sample.outputs(model))
         _assign(model, model.head, Linear(kernel, bias - thresholds))
+
+
+def lift_absent_classes(model: keras.Model, sample: Sample) -> None:
+    """Training raises the logits of the classes that it sees, which then take the texts of those that it does not.
+
+    So those are raised to the level of the other wrong answers: the average logit gap of Mai et al. (2024).
+    """
+    is_spared, wrong = sample.is_absent & ~model.untaught(), (1 - sample.labels.targets) * ~sample.is_absent
+    if is_spared.any() and wrong.any() and model.plan.head_start == KEPT_HEAD:
+        logits, (kernel, bias) = sample.outputs(model), model.head.get_weights()
+        gap = np.average(logits, weights=wrong) - logits[:, is_spared].mean()
+        _assign(model, model.head, Linear(kernel, bias + max(gap, 0) * is_spared))

@@ -110,19 +110,21 @@ def _load(job: FineTuning, train: Examples | None, options: ClassifierOptions) -
     if names:
         settings["label_names"] = list(names)
     positive = options.positive_label or (job.workspace.recorded("positive_label", str) if is_training else None)
-    return job.load(BertClassifier, is_training, max_windows=options.max_windows, positive_label=positive, **settings)
+    model = job.load(BertClassifier, is_training, max_windows=options.max_windows, positive_label=positive, **settings)
+    model.label_descriptions = dict(names or {})
+    return model
 
 
 def _start_from_names(
     job: FineTuning, model: BertClassifier, train: Examples | None, options: ClassifierOptions
 ) -> None:
-    assert options.unlabelled and options.label_names
+    assert options.unlabelled
     if not job.spec.init_checkpoint:
         raise InputError("--label_names on rows without labels needs an --init_checkpoint of sentence-transformers.")
     parts = list(filter(None, (train, options.unlabelled)))
     texts = tuple(list(itertools.chain(*columns)) for columns in zip(*(part.texts for part in parts), strict=True))
     labels = [label for part in parts for label in part.labels or [None] * len(part.texts[0])]
-    few_labels.start_from_names(model, job.spec.stored, options.label_names, texts, labels)
+    few_labels.start_from_names(model, job.spec.stored, texts, labels)
 
 
 def _save_from_names(job: FineTuning, model: BertClassifier, options: ClassifierOptions) -> None:

@@ -200,11 +200,27 @@ def test_going_on_keeps_every_class_by_name_and_adds_the_new(start, tmp_path, ca
     said, model = capsys.readouterr().err, kb.BertClassifier.from_pretrained(tmp_path / "out")
     assert "keeps dog, cat, bird. New: Fish. Dropped: none" in said and "are not trained: dog, bird" in said
     assert [name.lower() for name in model.classify(nouns()[0])] == nouns()[1]
-    np.testing.assert_array_equal(model.head.bias.numpy()[[0, 2]], first.head.bias.numpy()[[0, 2]])
+    dog, bird = model.head.bias.numpy()[[0, 2]] - first.head.bias.numpy()[[0, 2]]
+    assert dog == pytest.approx(bird, abs=1e-5) and dog >= 0
 
     fewer = kb.BertClassifier.from_pretrained(tmp_path / "first", label_names=["bird", "dog"])
     np.testing.assert_array_equal(fewer.head.kernel, first.head.kernel.numpy()[:, [2, 0]])
     assert kb.BertClassifier.from_pretrained(tmp_path / "first", label_names=["good", "bad"]).has_new_head()
+
+
+@pytest.mark.parametrize("handicap", [20, -20])
+def test_a_class_that_the_file_lacks_ends_no_lower_than_the_other_wrong_answers(start, handicap):
+    model = trained(start, *only("cat", "dog", "bird"), label_names=["cat", "dog", "bird", "fish"])
+    model.head.bias.assign_sub([0, 0, handicap, 0])
+    before, (texts, labels) = model.head.bias.numpy(), only("cat", "dog")
+    model.fit(texts, labels, epochs=1, verbose=0)
+    logits = model.predict(texts, verbose=0)
+    if handicap > 0:
+        wrong = np.where(np.equal(labels, "cat"), logits[:, 1], logits[:, 0])
+        assert logits[:, 2].mean() == pytest.approx(wrong.mean(), abs=1e-3)
+    else:
+        assert model.head.bias.numpy()[2] == pytest.approx(before[2], abs=0.01)
+    assert model.head.bias.numpy()[3] == pytest.approx(before[3], abs=0.01)  # It has never had an example.
 
 
 def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path):
@@ -272,6 +288,14 @@ def test_the_names_of_classes_start_the_probe_only_if_they_fit_their_texts(start
         model = trained(start, texts, names * 2, label_names=NOUNS)
     assert ("names of the classes help" in caplog.text) == is_used
     assert model.classify([f"{noun} {noun}" for noun in NOUNS]) == names
+
+
+def test_descriptions_start_the_probe_where_every_row_has_a_label(start, tmp_path, capsys):
+    texts = [f"{noun} {noun} {word}" for noun, word in zip(NOUNS * 2, support.WORDS[6:14], strict=True)]
+    flags = {"train_file": table(tmp_path / "t.jsonl", text=texts, label=list("0123") * 2), "do_train": True}
+    names = table(tmp_path / "names.jsonl", name=list("0123"), description=NOUNS)
+    support.command("run_classifier", init_checkpoint=start, output_dir=tmp_path / "out", label_names=names, **flags)
+    assert "names of the classes help" in capsys.readouterr().err
 
 
 def test_a_model_of_pairs_refuses_single_texts_however_they_come(start):
