@@ -133,7 +133,7 @@ class BertClassifier(LabelledTask):
         stored = StoredModel.open(resolve(source, kwargs.pop("revision", None)))
         model = cls.from_pretrained(stored, label_names=label_names, **kwargs)
         if isinstance(label_names, Mapping):
-            model.label_descriptions = {str(name): description for name, description in label_names.items()}
+            model.label_descriptions = dict(zip(model.label_names, label_names.values(), strict=True))
         few_labels.start_from_names(model, stored, texts, labels)
         return model
 
@@ -349,13 +349,12 @@ class BertClassifier(LabelledTask):
             raise InputError("This model reads pairs, but got single texts. Give a tuple: (first_texts, second_texts).")
         if self.max_windows == 1:
             return super().read(self._prompted(texts))
-        return windowed.by_text(self, self._prompted(texts))
+        return windowed.by_text(self, self._prompted(texts), self.max_windows)
 
     def is_truncated(self, texts: Texts) -> tf.Tensor:
-        prompted = self._prompted(texts)
-        return (
-            windowed.first_windows(self, prompted).truncated if self.max_windows > 1 else super().is_truncated(prompted)
-        )
+        if self.max_windows == 1:
+            return super().is_truncated(self._prompted(texts))
+        return windowed.first_windows(self, self._prompted(texts), self.max_windows).truncated
 
     def beyond_ids(self) -> str | None:
         return f"max_windows={self.max_windows}" if self.max_windows > 1 else None

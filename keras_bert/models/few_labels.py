@@ -69,9 +69,8 @@ def start_from_names(model: keras.Model, stored: StoredModel, texts: Any, labels
     embedder = BertEmbedder.from_pretrained(stored, dtype=model.dtype_policy.name, tokenizer=model.tokenizer)
     examples = meanings + chosen + _made_up(model, meanings, _LEAST_TEXTS - len(chosen))
     features = probe.features_of(model, Rows([to_segments(examples)]))
-    is_mean = embedder.pooling == ("mean",) and not (
-        embedder.dense or embedder.lower_case or embedder.prompt_to_embed(None)
-    )
+    has_other_steps = embedder.dense or embedder.lower_case or embedder.prompt_to_embed(None)
+    is_mean = embedder.pooling == ("mean",) and not has_other_steps
     vectors = normalize(features.means if is_mean and features.means is not None else embedder.embed(examples))
     name_vectors, text_vectors = vectors[: len(meanings)], vectors[len(meanings) :][: len(chosen)]
     if (teacher := labelling.from_names(name_vectors, text_vectors, ids)) is None:

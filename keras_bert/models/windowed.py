@@ -19,21 +19,22 @@ def stride_for(max_seq_length: int, doc_stride: int | None) -> int:
     return doc_stride or min(128, max_seq_length // 2)
 
 
-def first_windows(model: BertTask, texts: Texts) -> Windows:
-    """Up to the model's `max_windows` for each text. Of a pair, the second text slides."""
+def first_windows(model: BertTask, texts: Texts, max_windows: int) -> Windows:
+    """Up to `max_windows` for each text. Of a pair, the second text slides."""
     tokenizer, length = model.require_tokenizer(), model.max_seq_length
     lead_limit = length // 4 if len(texts) == 2 else 0
     width = length - tokenizer.vocabulary.special_tokens.positions(len(texts)) - lead_limit
     stride = max(width * 3 // 4, 1)
-    max_tokens = width + (model.max_windows - 1) * stride
+    max_tokens = width + (max_windows - 1) * stride
     *lead, text = (to_tokens(tokenizer, part, max_tokens) for part in texts)
     prefix = lead[0].at_most(lead_limit) if lead else None
     return slide(text, tokenizer.vocabulary, length, stride, prefix, max_tokens, pad_to_longest=True)
 
 
-def by_text(model: BertTask, texts: Texts) -> Inputs:
+def by_text(model: BertTask, texts: Texts, max_windows: int) -> Inputs:
     """The first windows as [batch, windows, length]."""
-    found, shape = first_windows(model, texts), [None, model.max_windows if model.jit_compile else None, None]
+    found = first_windows(model, texts, max_windows)
+    shape = [None, max_windows if model.jit_compile else None, None]
 
     def grouped(column: tf.Tensor) -> tf.Tensor:
         rows = tf.RaggedTensor.from_value_rowids(column, found.rows, tf.size(texts[-1]), validate=False)
