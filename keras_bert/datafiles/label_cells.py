@@ -129,6 +129,13 @@ def _refuse_unclear_values(table: Table, names: list[str]) -> None:
             f"{table.where(names.index(min(codes)))}: {min(codes)} and {min(codes)}0 may be one score or two classes. "
             f"Pass --task_type={REGRESSION} or --task_type={CLASSES}."
         )
+    if len(distinct) > 20 and all(re.fullmatch(r"-?\d{1,18}", name) for name in distinct):
+        least, most = min(distinct, key=int), max(distinct, key=int)
+        if int(most) - int(least) > max(200, 5 * len(distinct)):  # Class ids leave few gaps.
+            raise InputError(
+                f"{table.where(names.index(most))}: labels from {least} to {most} may be amounts or codes of classes. "
+                f"Pass --task_type={REGRESSION} or --task_type={CLASSES}."
+            )
 
 
 def _joiner_of_ids(column: str, texts: list[str]) -> str | None:

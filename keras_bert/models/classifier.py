@@ -222,7 +222,9 @@ class BertClassifier(LabelledTask):
         """The scores by which the best model may be chosen, the usual one first."""
         if self.is_regression and self.text_pairs and are_verdicts(examples.labels):
             return "auc", *_SCORE_NAMES[REGRESSION]
-        return _SCORE_NAMES[self.labels.kind] + ("average_precision",) * (self.positive is not None)
+        if self.positive is not None:
+            return "f1", "accuracy", "average_precision", "matthews", "loss"
+        return _SCORE_NAMES[self.labels.kind]
 
     def labels_of(self, examples: Examples) -> np.ndarray:
         """A file's labels as the loss takes them."""

@@ -24,6 +24,7 @@ from keras_bert.runs import model_card, record
 from keras_bert.runs.output_names import LABELS, PROBABILITIES
 from keras_bert.runs.run import digest
 from keras_bert.scoring import calibration, reports
+from keras_bert.scoring.label_space import LabelSpace
 from keras_bert.scoring.metrics import Scores
 from keras_bert.storage import files
 from keras_bert.text.strings import to_python
@@ -228,5 +229,5 @@ def _head_settings(job: FineTuning, train: Examples, has_names: bool) -> Setting
             f"{train.name} has {len(names)} different labels in {len(labels)} rows. "
             "Check --label_column, or pass --task_type=regression if they are scores."
         )
-    logger.info("The task is %s: %s.", train.task_type, ", ".join(names[:20]))
+    logger.info("The task is %s: %s.", train.task_type, LabelSpace(names))
     return {"labels_found": names, "multi_label": train.task_type == MULTI_LABEL, "text_pairs": len(train.texts) == 2}

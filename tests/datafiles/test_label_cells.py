@@ -129,13 +129,21 @@ def test_a_head_is_scored_by_the_names_or_else_by_the_ids(names, accuracy, token
         assert "which output is which" in refused("run_classifier", **flags, eval_file=labelled("yes", "maybe", "no"))
 
 
+PRICES = [str(price) for price in range(900_000, 200_000, -25_000)]
+
+
 @pytest.mark.parametrize(
-    "cells", [["fees\nurgent", "cards"], ["0", "1", "2", "-1"], ["EU", "NA"], ["1.1", "1.10", "2.1"]]
+    "cells", [["fees\nurgent", "cards"], ["0", "1", "2", "-1"], ["EU", "NA"], ["1.1", "1.10", "2.1"], PRICES]
 )
 def test_cells_that_can_be_read_two_ways_need_the_flag(labelled, cells):
     with pytest.raises(kb.InputError, match=r"line \d: .*--task_type=classification"):
         read_examples(labelled(*cells))
     assert len(read_examples(labelled(*cells), Columns(task_type="classification")).label_names) == len(cells)
+
+
+@pytest.mark.parametrize("numbers", [range(1001, 1300), range(0, 150, 7), [100, 2000, 30_000]])
+def test_ids_and_a_few_codes_are_classes_with_no_flag(labelled, numbers):
+    assert read_examples(labelled(*map(str, numbers))).label_names == tuple(map(str, numbers))
 
 
 def test_a_database_dumps_null_is_a_missing_label(labelled):

@@ -22,7 +22,7 @@ from tests import support
 
 TEXTS, LABELS = support.reviews(16)
 EXAMPLES = Examples("reviews", (TEXTS,), LABELS, label_names=("bad", "good"))
-ACCURACIES = {2: 0.5, 4: 0.9, 6: 0.9, 8: 0.7, 10: 0.8, 12: 0.6}  # By step. An epoch has two.
+F1 = {2: 0.5, 4: 0.9, 6: 0.9, 8: 0.7, 10: 0.8, 12: 0.6}  # By step. An epoch has two.
 
 
 class Stop(Exception):
@@ -38,7 +38,7 @@ def scripted(fine_tuning, dev=EXAMPLES, dies_at=None, seen=None):
         if step == dies_at:
             raise Stop
         seen.setdefault(step, support.weights_of(model))
-        return Report({"accuracy": ACCURACIES.get(step, 0.0)}, answers=model.labels_of(examples))
+        return Report({"f1": F1.get(step, 0.0), "accuracy": step / 12}, answers=model.labels_of(examples))
 
     with mock.patch.object(kb.BertClassifier, "score", score):
         return run_classifier(fine_tuning, EXAMPLES, dev), seen
@@ -53,9 +53,9 @@ def saved_weights(folder):
     return support.weights_of(kb.BertClassifier.from_pretrained(folder))
 
 
-def test_the_best_model_is_kept(data, tmp_path):
+def test_of_two_classes_the_model_with_the_best_f1_is_kept(data, tmp_path):
     results, seen = scripted(job(data / "model", tmp_path, keep_best=True))
-    assert list(seen) == list(ACCURACIES)
+    assert list(seen) == list(F1)
     assert results["global_step"] == 4
     support.assert_same(saved_weights(tmp_path), seen[4])
     assert not np.allclose(seen[4]["classifier.weight"], seen[12]["classifier.weight"])
@@ -83,7 +83,7 @@ def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
     "settings, dev, message",
     [
         ({"keep_best": True}, None, "need examples to score"),
-        ({"keep_best": True, "best_metric": "pearson"}, EXAMPLES, "one of accuracy, f1, matthews, loss"),
+        ({"keep_best": True, "best_metric": "pearson"}, EXAMPLES, "one of f1, accuracy, average_precision"),
         ({"best_metric": "f1"}, EXAMPLES, "needs --keep_best"),
     ],
 )
