@@ -36,6 +36,9 @@ _FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
 FEW_OF_A_CLASS = 16  # Examples. With more, a class's name adds nothing.
 _NAME_SCALE, _NAMES_HELP = 6.0, 0.95  # A logit for each unit of cosine, and the most of the loss that may be left.
+_MOST_AT_RISK = (
+    0.2  # The share of the examples that absent classes may come close to, if nearly all classes are absent.
+)
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
 
@@ -215,6 +218,7 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
     features, counts = sample.outputs(model, instead=model.pooled), labels.weights @ labels.targets
     is_new, unseen = ~is_known & ~sample.is_absent, np.flatnonzero(is_known & sample.is_absent)
     means = (labels.targets.T * labels.weights @ features)[counts > 0] / counts[counts > 0, None]
+    _warn_of_lookalikes(model, sample, head(features))
     directions = normalize(head.kernel.T - head.kernel[:, is_known].mean(1))[unseen]
     features = np.vstack([features, means.mean(0) + np.linalg.norm(means - means.mean(0), axis=1).mean() * directions])
     targets = np.vstack([labels.targets, unseen[:, None] == np.arange(len(counts))])
@@ -224,6 +228,17 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
         features, ordered, C_ALONE, given=head(features)[:, is_known]
     )
     _assign(model, model.head, head)
+
+
+def _warn_of_lookalikes(model: keras.Model, sample: Sample, logits: np.ndarray) -> None:
+    """If a new class looks like one that has no example, nothing can teach the model where one of them ends."""
+    names, is_untaught = model.label_names, model.untaught()
+    nearest = np.where(is_untaught, -np.inf, sample.labels.targets.T @ logits).argmax(1)
+    lookalikes = np.flatnonzero(is_untaught & ~sample.is_absent & sample.is_absent[nearest])
+    if pairs := ", ".join(f"{names[nearest[new]]} (like {names[new]})" for new in lookalikes):
+        logger.warning(
+            "These have no example, and may lose their texts to a new class: %s. Add a few rows of each.", pairs
+        )
 
 
 def _convert_scores(model: keras.Model, sample: Sample) -> None:
@@ -245,10 +260,14 @@ def fold_in_thresholds(model: keras.Model, sample: Sample) -> None:
 def lift_absent_classes(model: keras.Model, sample: Sample) -> None:
     """Training raises the logits of the classes that it sees, which then take the texts of those that it does not.
 
-    So those are raised to the level of the other wrong answers: the average logit gap of Mai et al. (2024).
+    So those are raised as far as the examples allow: all but a few must still go to a seen class by a safe margin.
+    That is wider with few examples of a class, which are learned by heart. A second call would change nothing.
     """
-    is_spared, wrong = sample.is_absent & ~model.untaught(), (1 - sample.labels.targets) * ~sample.is_absent
-    if is_spared.any() and wrong.any() and model.plan.head_start == KEPT_HEAD:
-        logits, (kernel, bias) = sample.outputs(model), model.head.get_weights()
-        gap = np.average(logits, weights=wrong) - logits[:, is_spared].mean()
-        _assign(model, model.head, Linear(kernel, bias + max(gap, 0) * is_spared))
+    is_seen, is_spared = ~sample.is_absent, sample.is_absent & ~model.untaught()
+    if not is_spared.any() or is_seen.sum() < 2 or model.plan.head_start != KEPT_HEAD:
+        return
+    logits, (kernel, bias) = sample.outputs(model), model.head.get_weights()
+    second, first = np.sort(logits[:, is_seen])[:, -2:].T
+    safe_margin = np.median(first - second) / np.sqrt(len(logits) / is_seen.sum())
+    margin = np.quantile(first - logits[:, is_spared].max(1), _MOST_AT_RISK * is_spared.mean())
+    _assign(model, model.head, Linear(kernel, bias + max(margin - safe_margin, 0) * is_spared))

@@ -209,18 +209,29 @@ def test_going_on_keeps_every_class_by_name_and_adds_the_new(start, tmp_path, ca
 
 
 @pytest.mark.parametrize("handicap", [20, -20])
-def test_a_class_that_the_file_lacks_ends_no_lower_than_the_other_wrong_answers(start, handicap):
+def test_a_class_that_the_file_lacks_is_raised_as_far_as_the_examples_allow(start, handicap):
     model = trained(start, *only("cat", "dog", "bird"), label_names=["cat", "dog", "bird", "fish"])
     model.head.bias.assign_sub([0, 0, handicap, 0])
     before, (texts, labels) = model.head.bias.numpy(), only("cat", "dog")
-    model.fit(texts, labels, epochs=1, verbose=0)
-    logits = model.predict(texts, verbose=0)
-    if handicap > 0:
-        wrong = np.where(np.equal(labels, "cat"), logits[:, 1], logits[:, 0])
-        assert logits[:, 2].mean() == pytest.approx(wrong.mean(), abs=1e-3)
-    else:
-        assert model.head.bias.numpy()[2] == pytest.approx(before[2], abs=0.01)
+    model.compile(learning_rate=1e-5)
+    for _ in range(2):  # Going on again must not raise it further.
+        model.fit(texts, labels, epochs=1, verbose=0)
+        if handicap > 0:
+            assert model.classify([*texts, *only("bird")[0]]) == [*labels, *only("bird")[1]]
+            cat, dog, bird, _ = model.predict(texts, verbose=0).T
+            safe_margin = np.median(abs(cat - dog)) / np.sqrt(len(texts) / 2)
+            assert np.quantile(np.maximum(cat, dog) - bird, 0.2 / 4) == pytest.approx(safe_margin, abs=0.01)
+        else:
+            assert model.head.bias.numpy()[2] == pytest.approx(before[2], abs=0.01)
     assert model.head.bias.numpy()[3] == pytest.approx(before[3], abs=0.01)  # It has never had an example.
+
+
+@pytest.mark.parametrize("lookalike, warns", [("bird", True), ("dog", False)])
+def test_a_new_class_that_looks_like_one_with_no_example_is_named(start, tmp_path, caplog, lookalike, warns):
+    trained(start, *only("cat", "dog", "bird"), label_names=["cat", "dog", "bird"]).save_pretrained(tmp_path)
+    (texts, labels), (others, _) = only("cat", "dog"), only(lookalike)
+    trained(tmp_path, texts + others, labels + ["pet"] * len(others), label_names=["cat", "dog", "bird", "pet"])
+    assert ("may lose their texts" in caplog.text) == ("bird (like pet)." in caplog.text) == warns
 
 
 def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path):
