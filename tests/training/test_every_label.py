@@ -234,13 +234,14 @@ def test_a_new_class_that_looks_like_one_with_no_example_is_named(start, tmp_pat
     assert ("may lose their texts" in caplog.text) == ("bird (like pet)." in caplog.text) == warns
 
 
-def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path):
+def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path, caplog):
     first = kb.BertTagger.from_pretrained(start, label_names=["O", "B-PER", "B-LOC"])
     first.save_pretrained(tmp_path)
     assert kb.BertTagger.from_pretrained(tmp_path, label_names=["O", "B-BRAND"]).has_new_head()
     model = kb.BertTagger.from_pretrained(tmp_path, label_names=["O", "B-ORG", "B-LOC", "B-PER"])
     model.compile(weight_decay=0.0)
     model.fit([["ada", "sat", "film"]], [["B-PER", "O", "B-ORG"]], epochs=3, verbose=0)
+    assert "to tell the new B-ORG from B-LOC." in caplog.text
     kernel, before = model.head.kernel.numpy(), first.head.kernel.numpy()
     assert (kernel[:, 2] == before[:, 2]).all() and kernel[:, 1].any()
     assert 0 < np.abs(kernel[:, 3] - before[:, 1]).max() < 0.05
