@@ -96,7 +96,7 @@ def fine_tune(lora_rank: int) -> str:
     ends: list[float] = []
     clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter()))
     texts = tuple(column[: 6 * 32] for column in examples.texts)
-    model.fit(texts, examples.require_labels()[: 6 * 32], 32, shuffle=False, callbacks=[clock], verbose=0)
+    model.fit(texts, examples.require_labels()[: 6 * 32], 32, epochs=1, shuffle=False, callbacks=[clock], verbose=0)
     step = statistics.median(later - earlier for earlier, later in itertools.pairwise(ends))
     return f"{step:.2f} s a step, {peak_gb():.2f} GB at the peak"
 
