@@ -202,6 +202,7 @@ class BertClassifier(LabelledTask):
             self.positive_label = marked_as_positive(self.label_names) or rarer
         if not plan.is_automatic or not training.sample:
             return plan
+        self.warn_of_unmet_classes(training.sample)
         is_new_scorer = self.is_regression and self.has_new_head() and self.model_metrics.usual_labels
         if is_new_scorer and learn_the_cosine(self, training.sample):
             return dataclasses.replace(probe.start(self, plan, training.sample), head_start="the cosine, learned")

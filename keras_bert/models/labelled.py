@@ -81,12 +81,16 @@ class LabelledTask(BertTask):
         plan = dataclasses.replace(plan, head_start=RANDOM_HEAD if self.has_new_head() else KEPT_HEAD)
         if not plan.is_automatic or not training.sample:
             return plan
-        is_absent, is_untaught, names = training.sample.is_absent, self.untaught(), np.array(self.label_names)
-        new, spared = names[is_untaught & ~is_absent], names[is_absent & ~is_untaught]
-        if len(new) and len(spared):
+        self.warn_of_unmet_classes(training.sample)
+        return self.spare_absent_classes(plan, training.sample)
+
+    def warn_of_unmet_classes(self, sample: Sample) -> None:
+        """If a new class looks like a known one that has no example, either may take the other's texts."""
+        is_untaught, names = self.untaught(), np.array(self.label_names)
+        new, spared = names[is_untaught & ~sample.is_absent], names[~is_untaught & sample.is_absent]
+        if len(new) and len(spared) and self.labels.kind == CLASSES:
             message = "Nothing teaches the model to tell the new %s from %s. Add a few examples of those too."
             logger.warning(message, _listing(new), _listing(spared))
-        return self.spare_absent_classes(plan, training.sample)
 
     def spare_absent_classes(self, plan: Plan, sample: Sample) -> Plan:
         """What the head knows of a class with no example is kept. If it knows nothing, the class is ruled out."""

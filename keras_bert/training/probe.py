@@ -36,9 +36,7 @@ _FOLDS, _MOST_TO_VALIDATE = 3, 3000
 _RIDGE = 0.3  # For each feature.
 FEW_OF_A_CLASS = 16  # Examples. With more, a class's name adds nothing.
 _NAME_SCALE, _NAMES_HELP = 6.0, 0.95  # A logit for each unit of cosine, and the most of the loss that may be left.
-_MOST_AT_RISK = (
-    0.2  # The share of the examples that absent classes may come close to, if nearly all classes are absent.
-)
+_MOST_AT_RISK = 0.2  # The share of examples that may lose their safe margin, if nearly all classes are absent.
 _DROPOUT_NOISE = 0.1 / 0.9  # The variance that the usual dropout adds to a feature, over its square.
 
 
@@ -218,7 +216,6 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
     features, counts = sample.outputs(model, instead=model.pooled), labels.weights @ labels.targets
     is_new, unseen = ~is_known & ~sample.is_absent, np.flatnonzero(is_known & sample.is_absent)
     means = (labels.targets.T * labels.weights @ features)[counts > 0] / counts[counts > 0, None]
-    _warn_of_lookalikes(model, sample, head(features))
     directions = normalize(head.kernel.T - head.kernel[:, is_known].mean(1))[unseen]
     features = np.vstack([features, means.mean(0) + np.linalg.norm(means - means.mean(0), axis=1).mean() * directions])
     targets = np.vstack([labels.targets, unseen[:, None] == np.arange(len(counts))])
@@ -228,17 +225,6 @@ def _start_new_classes(model: keras.Model, sample: Sample) -> None:
         features, ordered, C_ALONE, given=head(features)[:, is_known]
     )
     _assign(model, model.head, head)
-
-
-def _warn_of_lookalikes(model: keras.Model, sample: Sample, logits: np.ndarray) -> None:
-    """If a new class looks like one that has no example, nothing can teach the model where one of them ends."""
-    names, is_untaught = model.label_names, model.untaught()
-    nearest = np.where(is_untaught, -np.inf, sample.labels.targets.T @ logits).argmax(1)
-    lookalikes = np.flatnonzero(is_untaught & ~sample.is_absent & sample.is_absent[nearest])
-    if pairs := ", ".join(f"{names[nearest[new]]} (like {names[new]})" for new in lookalikes):
-        logger.warning(
-            "These have no example, and may lose their texts to a new class: %s. Add a few rows of each.", pairs
-        )
 
 
 def _convert_scores(model: keras.Model, sample: Sample) -> None:

@@ -199,6 +199,7 @@ def test_going_on_keeps_every_class_by_name_and_adds_the_new(start, tmp_path, ca
     )
     said, model = capsys.readouterr().err, kb.BertClassifier.from_pretrained(tmp_path / "out")
     assert "keeps dog, cat, bird. New: Fish. Dropped: none" in said and "are not trained: dog, bird" in said
+    assert "to tell the new Fish from dog, bird." in said
     assert [name.lower() for name in model.classify(nouns()[0])] == nouns()[1]
     dog, bird = model.head.bias.numpy()[[0, 2]] - first.head.bias.numpy()[[0, 2]]
     assert dog == pytest.approx(bird, abs=1e-5) and dog >= 0
@@ -224,14 +225,6 @@ def test_a_class_that_the_file_lacks_is_raised_as_far_as_the_examples_allow(star
         else:
             assert model.head.bias.numpy()[2] == pytest.approx(before[2], abs=0.01)
     assert model.head.bias.numpy()[3] == pytest.approx(before[3], abs=0.01)  # It has never had an example.
-
-
-@pytest.mark.parametrize("lookalike, warns", [("bird", True), ("dog", False)])
-def test_a_new_class_that_looks_like_one_with_no_example_is_named(start, tmp_path, caplog, lookalike, warns):
-    trained(start, *only("cat", "dog", "bird"), label_names=["cat", "dog", "bird"]).save_pretrained(tmp_path)
-    (texts, labels), (others, _) = only("cat", "dog"), only(lookalike)
-    trained(tmp_path, texts + others, labels + ["pet"] * len(others), label_names=["cat", "dog", "bird", "pet"])
-    assert ("may lose their texts" in caplog.text) == ("bird (like pet)." in caplog.text) == warns
 
 
 def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path, caplog):
