@@ -160,8 +160,8 @@ def _start_new_head(model: keras.Model, sample: Sample, deviation: float) -> str
     if labels.targets.shape[1] <= MOST_CLASSES and labels.vary:
         features, by_name = _features_and_names(model, sample)
         standard = LabelMatrix(labels.kind, labels.targets / deviation, labels.weights)
-        prior = by_name if by_name is not None and _names_help(features.values, standard, by_name) else None
-        c = _inverse_penalty(features, standard, prior, is_frozen=not model.encoder.trainable_weights)
+        prior, loss = _better_prior(features.values, standard, by_name)
+        c = _inverse_penalty(features, standard, loss, is_frozen=not model.encoder.trainable_weights)
         if c := float(from_chief(model.distribute_strategy, np.array(c or 0, np.float32))):
             kernel, bias = linear.fit(features.values, standard, c, prior)
             set_head(model, features, Linear(kernel * deviation, bias * deviation))
@@ -182,17 +182,18 @@ def _features_and_names(model: keras.Model, sample: Sample) -> tuple[Features, n
     return features._replace(values=values), by_name
 
 
-def _names_help(features: np.ndarray, labels: LabelMatrix, by_name: np.ndarray) -> bool:
-    """A name is worth several examples, if cross-validation bears that out."""
-    if held_out_loss(features, labels, by_name) >= _NAMES_HELP * min(held_out_loss(features, labels), 1):
-        return False
+def _better_prior(
+    features: np.ndarray, labels: LabelMatrix, by_name: np.ndarray | None
+) -> tuple[np.ndarray | None, float]:
+    """A name is worth several examples, if cross-validation bears that out. Also returns the held-out loss."""
+    alone = held_out_loss(features, labels)
+    if by_name is None or (with_names := held_out_loss(features, labels, by_name)) >= _NAMES_HELP * min(alone, 1):
+        return None, alone
     logger.info("The names of the classes help to tell the texts apart, so the probe starts from them.")
-    return True
+    return by_name, with_names
 
 
-def _inverse_penalty(
-    features: Features, labels: LabelMatrix, prior: np.ndarray | None, is_frozen: bool
-) -> float | None:
+def _inverse_penalty(features: Features, labels: LabelMatrix, loss: float, is_frozen: bool) -> float | None:
     """A head that is sure of its examples teaches the encoder little, so it is sure only if the vectors know the task.
 
     Otherwise a random head is best, if it has time to learn. On tiny data, or for rare labels, it has not.
@@ -201,7 +202,7 @@ def _inverse_penalty(
         return _C_SURE if labels.kind == REGRESSION else C_ALONE
     if features.spread < _LEAST_SPREAD:
         return None
-    if held_out_loss(features.values, labels, prior) < _KNOWS_THE_TASK:
+    if loss < _KNOWS_THE_TASK:
         return _C_SURE
     return _C_UNSURE if len(labels.targets) < _TINY or labels.kind == MULTI_LABEL else None
 

@@ -83,7 +83,11 @@ def test_the_best_model_and_the_patience_survive_a_resume(data, tmp_path):
     "settings, dev, message",
     [
         ({"keep_best": True}, None, "need examples to score"),
-        ({"keep_best": True, "best_metric": "pearson"}, EXAMPLES, "one of f1, accuracy, average_precision"),
+        (
+            {"keep_best": True, "best_metric": "pearson"},
+            EXAMPLES,
+            "one of f1, accuracy, average_precision, matthews, loss",
+        ),
         ({"best_metric": "f1"}, EXAMPLES, "needs --keep_best"),
     ],
 )
