@@ -20,8 +20,8 @@ from keras_bert.models.pretrained import Claim
 from keras_bert.models.settings import Settings
 from keras_bert.models.task import BertTask, TaskOptions
 from keras_bert.scoring.label_space import LabelSpace
-from keras_bert.training.recipe import KEPT_HEAD, RANDOM_HEAD, Plan
-from keras_bert.training.training_data import Sample, TrainingData
+from keras_bert.training.recipe import KEPT_HEAD, Plan
+from keras_bert.training.training_data import Sample
 
 logger = logging.getLogger(__name__)
 
@@ -76,13 +76,6 @@ class LabelledTask(BertTask):
     def untaught(self) -> np.ndarray:
         """The classes that have never had an example. Their weights are zeros."""
         return np.asarray(~self.head.get_weights()[0].any(0))
-
-    def start_head(self, plan: Plan, training: TrainingData) -> Plan:
-        plan = dataclasses.replace(plan, head_start=RANDOM_HEAD if self.has_new_head() else KEPT_HEAD)
-        if not plan.is_automatic or not training.sample:
-            return plan
-        self.warn_of_unmet_classes(training.sample)
-        return self.spare_absent_classes(plan, training.sample)
 
     def warn_of_unmet_classes(self, sample: Sample) -> None:
         """If a new class looks like a known one that has no example, either may take the other's texts."""

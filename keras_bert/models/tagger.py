@@ -1,5 +1,6 @@
 """A label for each word: named entities, parts of speech."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -29,7 +30,10 @@ from keras_bert.scoring.entities import EntityF1
 from keras_bert.text import windows, words
 from keras_bert.text.packing import Inputs
 from keras_bert.text.strings import cut_characters, to_python, to_strings
+from keras_bert.training import probe
 from keras_bert.training.objectives import Objective
+from keras_bert.training.recipe import KEPT_HEAD, RANDOM_HEAD, Plan
+from keras_bert.training.training_data import TrainingData
 
 T = TypeVar("T")
 Tagged = TaggedText | SpannedText
@@ -103,6 +107,15 @@ class BertTagger(LabelledTask):
 
     def objectives(self) -> Objective:
         return Objective(self.labels, extra_metrics={"f1": functools.partial(EntityF1, self.label_names)})
+
+    def start_head(self, plan: Plan, training: TrainingData) -> Plan:
+        plan = dataclasses.replace(plan, head_start=RANDOM_HEAD if self.has_new_head() else KEPT_HEAD)
+        if not plan.is_automatic or not training.sample:
+            return plan
+        self.warn_of_unmet_classes(training.sample)
+        if plan.head_start == KEPT_HEAD and self.model_metrics.usual_labels:
+            probe.start_new_classes(self, training.sample, self.encoder.tokens)
+        return self.spare_absent_classes(plan, training.sample)
 
     def serving_signatures(self, options: ExportOptions) -> dict[str, Signature]:
         def serve(texts: tf.Tensor) -> Outputs:

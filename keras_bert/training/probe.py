@@ -1,7 +1,8 @@
-"""Setting a classifier's head from its examples: a linear probe to start with, and its biases to end with."""
+"""Setting a head from its examples: a linear probe to start with, and its biases to end with."""
 
 import dataclasses
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import keras
@@ -142,8 +143,8 @@ def start(model: keras.Model, plan: Plan, sample: Sample) -> Plan:
         return dataclasses.replace(plan, head_start=_start_new_head(model, sample, plan.score_unit or 1.0))
     if plan.score_unit:
         _convert_scores(model, sample)
-    elif (model.untaught() & ~sample.is_absent).any():
-        _start_new_classes(model, sample)
+    else:
+        start_new_classes(model, sample, model.pooled)
     return dataclasses.replace(plan, head_start=KEPT_HEAD)
 
 
@@ -207,15 +208,17 @@ def _inverse_penalty(features: Features, labels: LabelMatrix, loss: float, is_fr
     return _C_UNSURE if len(labels.targets) < _TINY or labels.kind == MULTI_LABEL else None
 
 
-def _start_new_classes(model: keras.Model, sample: Sample) -> None:
-    """Fits them against the classes that the head knows, which stay as they are.
+def start_new_classes(model: keras.Model, sample: Sample, vectors: Callable[[Inputs], tf.Tensor]) -> None:
+    """Fits them against the classes that the head knows, which stay as they are. The head reads `vectors`.
 
     A known class that has no example gets one that is made up, in the direction of its weights. Nothing else would
     keep a new class from taking its texts.
     """
     head, is_known, labels = Linear(*model.head.get_weights()), ~model.untaught(), sample.labels
-    features, counts = sample.outputs(model, instead=model.pooled), labels.weights @ labels.targets
     is_new, unseen = ~is_known & ~sample.is_absent, np.flatnonzero(is_known & sample.is_absent)
+    if not is_new.any():
+        return
+    features, counts = sample.outputs(model, instead=vectors).astype(np.float32), labels.weights @ labels.targets
     means = (labels.targets.T * labels.weights @ features)[counts > 0] / counts[counts > 0, None]
     directions = normalize(head.kernel.T - head.kernel[:, is_known].mean(1))[unseen]
     features = np.vstack([features, means.mean(0) + np.linalg.norm(means - means.mean(0), axis=1).mean() * directions])

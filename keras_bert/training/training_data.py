@@ -39,9 +39,18 @@ class Rows:
 
 @dataclasses.dataclass(frozen=True)
 class Sample(Rows):
-    """Up to `MOST_EXAMPLES` at random, and a few of every class. Of a task on tokens, it has only their labels."""
+    """Up to `MOST_EXAMPLES` at random, and a few of every class. For a task on tokens, each token is an example."""
 
     labels: LabelMatrix
+    positions: list[np.ndarray] | None = None  # Of those tokens, in each row of `parts`.
+
+    def outputs(self, model: keras.Model, **options: Any) -> Arrays:
+        if self.positions is None:
+            return super().outputs(model, **options)
+        by_row = {}
+        for rows, outputs in model.predictor().batches(self.encoded(model), **options):
+            by_row.update({row: each[self.positions[row]] for row, each in zip(rows, outputs, strict=True)})
+        return np.concatenate([by_row[row] for row in range(len(by_row))])
 
     @property
     def is_absent(self) -> np.ndarray:
@@ -87,32 +96,32 @@ class TrainingData:
 
     def _sample_of(self, space: LabelSpace, batches: Iterable[Data], count: float) -> Sample | None:
         rng, seen = np.random.default_rng(0), np.zeros(space.size, int)
-        parts, targets, weights = [], [], []
+        parts, positions, targets, weights = [], [], [], []
         for batch in batches:
             if batch.y is None:
                 return None
-            y, weight = self._flat(batch)
-            is_chosen = rng.random(len(y)) * len(y) * count < MOST_EXAMPLES
-            is_id = y.ndim == 1 and space.kind == CLASSES
+            y, weight, per_row = self._flat(batch)
+            is_row_chosen = rng.random(len(y) // per_row) * np.count_nonzero(weight) * count < MOST_EXAMPLES
+            is_chosen, is_id = np.repeat(is_row_chosen, per_row), y.ndim == 1 and space.kind == CLASSES
             for label in np.flatnonzero(seen < _LEAST_OF_A_CLASS) if space.kind != REGRESSION else ():
-                rows = np.flatnonzero((y == label if is_id else y[:, label] > 0) & (weight > 0))[:_LEAST_OF_A_CLASS]
-                is_chosen[rows], seen[label] = True, seen[label] + len(rows)
-            if not len(rows := np.flatnonzero(is_chosen & (weight > 0))):
+                first = np.flatnonzero((y == label if is_id else y[:, label] > 0) & (weight > 0))[:_LEAST_OF_A_CLASS]
+                is_chosen[first], seen[label] = True, seen[label] + len(first)
+            if not len(chosen := np.flatnonzero(is_chosen & (weight > 0))):
                 continue
-            targets.append(y[rows, None] == np.arange(space.size) if is_id else y[rows].reshape(len(rows), -1))
-            weights.append(weight[rows])
-            if not self.feeder.encoding.LABELS_TOKENS:
-                parts.append(tf.nest.map_structure(functools.partial(tf.gather, indices=rows), batch.x))
+            targets.append(y[chosen, None] == np.arange(space.size) if is_id else y[chosen].reshape(len(chosen), -1))
+            weights.append(weight[chosen])
+            rows, starts = np.unique(chosen // per_row, return_index=True)
+            parts.append(tf.nest.map_structure(functools.partial(tf.gather, indices=rows), batch.x))
+            positions += np.split(chosen % per_row, starts[1:])
         if not targets:
             return None
-        return Sample(
-            parts, LabelMatrix(space.kind, np.concatenate(targets).astype(np.float32), np.concatenate(weights))
-        )
+        labels = LabelMatrix(space.kind, np.concatenate(targets).astype(np.float32), np.concatenate(weights))
+        return Sample(parts, labels, positions if self.feeder.encoding.LABELS_TOKENS else None)
 
-    def _flat(self, batch: Data) -> tuple[np.ndarray, np.ndarray]:
-        """The label and the weight of each example, or of each token."""
+    def _flat(self, batch: Data) -> tuple[np.ndarray, np.ndarray, int]:
+        """The label and the weight of each example, or of each token, and how many of them a row has."""
         if self.feeder.encoding.LABELS_TOKENS:
             y, weights = map(np.asarray, self.feeder.encoding.unpack(batch.given())[1][ONLY])
-            return y.reshape(weights.size, *y.shape[weights.ndim :]), weights.ravel()
+            return y.reshape(weights.size, *y.shape[weights.ndim :]), weights.ravel(), weights.shape[1]
         weights = np.ones(count_examples(batch.x)) if batch.weights is None else np.ravel(batch.weights)
-        return np.asarray(batch.y), weights
+        return np.asarray(batch.y), weights, 1

@@ -240,6 +240,45 @@ def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path, caplog):
     assert 0 < np.abs(kernel[:, 3] - before[:, 1]).max() < 0.05
 
 
+def tagged(*wanted):
+    sentences = [f"{lead} {noun} sat".split() for lead in ["", "the", "the film"] * 5 for noun in wanted]
+    return sentences, [[f"B-{word}" if word in NOUNS else "O" for word in words] for words in sentences]
+
+
+@pytest.mark.parametrize("form", ["lists", "dataset"])
+def test_a_tagger_learns_a_new_type_from_few_updates(start, tmp_path, form):
+    keras.utils.set_random_seed(0)
+    first = kb.BertTagger.from_pretrained(start, label_names=["O", "B-cat", "B-dog"])
+    first.compile(learning_rate=1e-2)
+    first.fit(*tagged("cat", "dog"), batch_size=8, verbose=0)
+    first.save_pretrained(tmp_path)
+    model = kb.BertTagger.from_pretrained(tmp_path, label_names=[*first.label_names, "B-fish"])
+    model.compile(learning_rate=1e-5)
+    data = tagged("cat", "fish")
+    if form == "dataset":
+        data = [tf.data.Dataset.from_tensor_slices(tuple(map(tf.ragged.constant, data))).ragged_batch(8)]
+    model.fit(*data, epochs=1, verbose=0)
+    sentences, tags = tagged("cat", "dog", "fish")
+    assert model.tag_words(sentences) == tags
+
+
+def test_a_sample_of_tokens_pairs_each_output_with_its_label(start, monkeypatch):
+    monkeypatch.setattr(training_data, "MOST_EXAMPLES", 60)
+    words = ["the", "unaffable", *NOUNS]  # Each is its own tag.
+    rng = random.Random(0)
+    sentences = [rng.choices(words, k=rng.randint(1, 30)) for _ in range(20)]
+    model = kb.BertTagger.from_pretrained(start, label_names=words, max_seq_length=16)
+    rows = model.feeder().rows(training_data.Data(sentences, sentences))
+    sample = training_data.TrainingData(model.feeder(), rows).sample
+
+    def token_ids(inputs):
+        return inputs["input_word_ids"]
+
+    first_tokens = np.array([ids[0] for ids in model.tokenizer(words).to_list()])
+    assert 18 < len(sample.labels.targets) < sum(map(len, sentences)) / 2
+    assert sample.outputs(model, instead=token_ids).tolist() == first_tokens[sample.labels.targets.argmax(1)].tolist()
+
+
 def test_a_class_that_the_first_fit_or_the_sample_lacks_is_learned(start, monkeypatch):
     model = trained(start, *only("cat", "dog", "bird"), label_names=NOUNS)
     assert "fish" not in model.classify(nouns()[0])
