@@ -121,6 +121,15 @@ def _describe(text: str, span: Span) -> str:
     return f"{text[span.start : span.end]!r:.60} ({span.label}, {span.start} to {span.end})"
 
 
+def share_inside_words(bounds: Sequence[Bounds], spans: SpanRows) -> float:
+    """The share of the spans that do not both begin and end on a word's edge."""
+    are_inside: list[bool] = []
+    for words, entities in zip(bounds, spans, strict=True):
+        starts, ends = {start for start, _ in words}, {end for _, end in words}
+        are_inside += [span.start not in starts or span.end not in ends for span in entities]
+    return sum(are_inside) / max(len(are_inside), 1)
+
+
 def tags_from_spans(texts: Sequence[str], bounds: Sequence[Bounds], spans: SpanRows) -> list[list[str]]:
     """An IOB2 tag for each word. A span that begins or ends inside a word takes the whole word, and is reported."""
     rows, ragged = [], []

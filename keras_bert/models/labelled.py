@@ -141,6 +141,9 @@ class LabelledTask(BertTask):
         if given.get("label_names") is not None or given.get("num_labels") is not None:
             labels = LabelSpace(given.get("label_names"), given.get("num_labels"))
             if not labels.shares_classes_with(own):
+                if own.names:
+                    message = "The head is new, and drops %s. To keep them, have at least one of them among the labels."
+                    logger.warning(message, _listing(own.names))
                 return None
         names = labels.names or own.names
         others = {name: value for name, value in given.items() if name != "label_names"}

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, Unpack
 
@@ -18,6 +19,7 @@ from keras_bert.datafiles.span_files import SpannedText, SpannedWords
 from keras_bert.datafiles.tag_schemes import find_entities
 from keras_bert.errors import InputError
 from keras_bert.feeding import ids
+from keras_bert.feeding.in_memory import check_same_count
 from keras_bert.feeding.tagged_words import WordEncoding, to_sentences
 from keras_bert.models import windowed
 from keras_bert.models.encoder import BertEncoder
@@ -35,9 +37,12 @@ from keras_bert.training.objectives import Objective
 from keras_bert.training.recipe import KEPT_HEAD, RANDOM_HEAD, Plan
 from keras_bert.training.training_data import TrainingData
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 Tagged = TaggedText | SpannedText
 
+_MOST_INSIDE_WORDS = 0.1  # So small a share of spans are an annotator's slips, and are moved to the words' edges.
 _ENTITY_FIELDS = {
     "text": "entities",
     "label": "entity_labels",
@@ -77,8 +82,8 @@ class BertTagger(LabelledTask):
         label_names: In place of `num_labels`. They are kept with the model.
         doc_stride: How many tokens apart windows start.
         unit: What the model has learned to label, and so where an entity may begin and end. `fit` sets it: "word"
-            after words with tags, and "piece", each token, after spans. A published model has "word_part", the
-            stretches between punctuation that Transformers labels.
+            after words with tags, and "piece", each token, after spans, unless they fit a trained model's unit. A
+            published model has "word_part", the stretches between punctuation that Transformers labels.
     """
 
     ARCHITECTURE = "BertForTokenClassification"
@@ -244,10 +249,20 @@ class BertTagger(LabelledTask):
         own = self.require_tokenizer, self.max_seq_length, self.doc_stride, self.unit
         return super().encoding().as_a(WordEncoding, *own)
 
+    def unit_for_spans(self, texts: Sequence[str], spans: entity_spans.SpanRows) -> str:
+        """A head that has learned words keeps to them if the spans do. It knows nothing of a word's later tokens."""
+        if self.has_new_head() or self.unit == words.PIECE:
+            return words.PIECE
+        check_same_count(texts, spans)
+        if entity_spans.share_inside_words(self.word_bounds(texts), spans) <= _MOST_INSIDE_WORDS:
+            return self.unit
+        logger.warning("Many spans begin or end inside a word, so the model must learn to label every token.")
+        return words.PIECE
+
     def _adapt_to(self, x: Any, y: Any) -> None:
         are_spans = entity_spans.are_spans(x, y)
         if not ids.has_ids(x):
-            self.unit = words.PIECE if are_spans else words.WORD
+            self.unit = self.unit_for_spans(list(x), entity_spans.parse_rows(x, y)) if are_spans else words.WORD
         if self.labels.names is None and are_spans:
             types = (span.label for spans in entity_spans.parse_rows(x, y) for span in spans)
             y = [entity_spans.tag_names(types)]

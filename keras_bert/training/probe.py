@@ -218,6 +218,7 @@ def start_new_classes(model: keras.Model, sample: Sample, vectors: Callable[[Inp
     is_new, unseen = ~is_known & ~sample.is_absent, np.flatnonzero(is_known & sample.is_absent)
     if not is_new.any():
         return
+    logger.info("Encoding the examples, to start the new classes as a linear probe.")
     features, counts = sample.outputs(model, instead=vectors).astype(np.float32), labels.weights @ labels.targets
     means = (labels.targets.T * labels.weights @ features)[counts > 0] / counts[counts > 0, None]
     directions = normalize(head.kernel.T - head.kernel[:, is_known].mean(1))[unseen]

@@ -13,7 +13,7 @@ from keras_bert.errors import InputError
 from keras_bert.models.tagger import BertTagger, Tagged
 from keras_bert.scoring import reports
 from keras_bert.scoring.metrics import Scores
-from keras_bert.text.words import PIECE, WORD
+from keras_bert.text.words import WORD
 from keras_bert.workflows.fine_tuning import FineTuning
 from keras_bert.workflows.predictions import Predicted, write_predictions
 
@@ -37,17 +37,17 @@ def run_tagger(
 
     def score() -> reports.Report:
         assert dev_words
-        report = model.score(dev_words, job.eval_batch_size, document_context)
-        report.scores["document_context"] = int(document_context)
-        return report
+        return model.score(dev_words, job.eval_batch_size, document_context)
 
     for examples in (train, dev):
         if isinstance(examples, TaggedText):
             examples.require_tags()
     with job.opened(train, dev, test):
-        unit = job.workspace.recorded("unit", str) or (PIECE if isinstance(train, SpannedText) else WORD)
+        unit = job.workspace.recorded("unit", str) or (None if isinstance(train, SpannedText) else WORD)
         settings = {"labels_found": train.label_names, "unit": unit} if train else {}
         model = job.load(BertTagger, bool(train), doc_stride=doc_stride, **settings)
+        if isinstance(train, SpannedText) and not unit:
+            model.unit = model.unit_for_spans(train.texts, train.span_rows())
         first_to_predict = next(test.parts()) if test and isinstance(test.file, ConllFile) else None
         for examples in filter(None, (train, dev, first_to_predict)):
             _check(model, examples, document_context)
@@ -58,7 +58,11 @@ def run_tagger(
             columns = train.sentences, train.require_tags()
             x, y = map(train.join_documents, columns) if document_context else columns
             job.fit(model, x, y, dev, score)
-        results = job.write_report(model, score(), dev.name) if dev else {}
+        results: Scores = {}
+        if dev:
+            report = score()
+            report.scores["document_context"] = int(document_context)
+            results = job.write_report(model, report, dev.name)
         if test:
             _predict(job, model, test, document_context)
         return results

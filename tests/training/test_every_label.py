@@ -231,6 +231,7 @@ def test_a_tagger_keeps_the_types_that_it_is_not_shown(start, tmp_path, caplog):
     first = kb.BertTagger.from_pretrained(start, label_names=["O", "B-PER", "B-LOC"])
     first.save_pretrained(tmp_path)
     assert kb.BertTagger.from_pretrained(tmp_path, label_names=["O", "B-BRAND"]).has_new_head()
+    assert "The head is new, and drops O, B-PER, B-LOC." in caplog.text
     model = kb.BertTagger.from_pretrained(tmp_path, label_names=["O", "B-ORG", "B-LOC", "B-PER"])
     model.compile(weight_decay=0.0)
     model.fit([["ada", "sat", "film"]], [["B-PER", "O", "B-ORG"]], epochs=3, verbose=0)
@@ -260,6 +261,25 @@ def test_a_tagger_learns_a_new_type_from_few_updates(start, tmp_path, form):
     model.fit(*data, epochs=1, verbose=0)
     sentences, tags = tagged("cat", "dog", "fish")
     assert model.tag_words(sentences) == tags
+
+
+@pytest.mark.quick("command-slip")
+@pytest.mark.parametrize("inside, unit", [(1, "word"), (3, "piece")], ids=["slip", "many"])
+@pytest.mark.parametrize("way", ["python", "command"])
+def test_a_tagger_of_words_keeps_to_them_if_its_new_spans_do(start, tmp_path, way, inside, unit):
+    kb.BertTagger.from_pretrained(start, label_names=["O", "B-A", "I-A"]).save_pretrained(first := tmp_path / "first")
+    texts, spans = ["the unaffable cat"] * 10, [[[4, 6, "A"]]] * inside + [[[4, 13, "A"]]] * (10 - inside)
+    if way == "command":
+        file = table(tmp_path / "t.jsonl", text=texts, label=spans)
+        flags = {"init_checkpoint": first, "output_dir": tmp_path / "out", "num_train_epochs": 1}
+        for _ in range(2):  # A finished job is the same job.
+            support.command("run_tagger", train_file=file, do_train=True, **flags)
+        model = kb.BertTagger.from_pretrained(tmp_path / "out")
+    else:
+        model = kb.BertTagger.from_pretrained(first)
+        model.compile()
+        model.fit(texts, spans, epochs=1, verbose=0)
+    assert model.unit == unit
 
 
 def test_a_sample_of_tokens_pairs_each_output_with_its_label(start, monkeypatch):
