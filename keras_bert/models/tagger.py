@@ -249,10 +249,11 @@ class BertTagger(LabelledTask):
         own = self.require_tokenizer, self.max_seq_length, self.doc_stride, self.unit
         return super().encoding().as_a(WordEncoding, *own)
 
-    def unit_for_spans(self, texts: Sequence[str], spans: entity_spans.SpanRows) -> str:
+    def unit_for_spans(self, texts: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
         """A head that has learned words keeps to them if the spans do. It knows nothing of a word's later tokens."""
         if self.has_new_head() or self.unit == words.PIECE:
             return words.PIECE
+        spans = entity_spans.parse_rows(texts, rows)
         check_same_count(texts, spans)
         if entity_spans.share_inside_words(self.word_bounds(texts), spans) <= _MOST_INSIDE_WORDS:
             return self.unit
@@ -262,7 +263,7 @@ class BertTagger(LabelledTask):
     def _adapt_to(self, x: Any, y: Any) -> None:
         are_spans = entity_spans.are_spans(x, y)
         if not ids.has_ids(x):
-            self.unit = self.unit_for_spans(list(x), entity_spans.parse_rows(x, y)) if are_spans else words.WORD
+            self.unit = self.unit_for_spans(list(x), y) if are_spans else words.WORD
         if self.labels.names is None and are_spans:
             types = (span.label for spans in entity_spans.parse_rows(x, y) for span in spans)
             y = [entity_spans.tag_names(types)]
